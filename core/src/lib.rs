@@ -1,2 +1,42 @@
-//! malod.
+#![doc = include_str!("../README.md")]
 #![no_std]
+#![forbid(unsafe_code)]
+
+#[cfg(feature = "alloc")]
+extern crate alloc;
+
+pub mod fixed;
+mod id;
+pub mod sharing;
+
+pub use id::ServerId;
+pub use rand_core;
+
+#[cfg(feature = "alloc")]
+pub mod cost;
+#[cfg(feature = "alloc")]
+pub mod detector;
+#[cfg(feature = "alloc")]
+mod engine;
+#[cfg(feature = "alloc")]
+mod error;
+#[cfg(feature = "alloc")]
+mod host;
+#[cfg(feature = "alloc")]
+pub mod model;
+#[cfg(feature = "alloc")]
+pub mod ops;
+#[cfg(feature = "alloc")]
+mod secret;
+#[cfg(feature = "alloc")]
+pub mod twin;
+#[cfg(feature = "alloc")]
+mod weights;
+
+#[cfg(feature = "alloc")]
+pub use {
+    engine::Engine,
+    error::{Error, Result},
+    host::{Link, LinkError, Message, Sequential, Task, Workers},
+    secret::{Holder, Secret},
+};

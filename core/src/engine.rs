@@ -1,0 +1,88 @@
+//! The few steps that need talking. All else is written once, above them.
+
+use crate::{Holder, Result, Secret, weights::Weights};
+use alloc::{boxed::Box, vec::Vec};
+use core::ops::Range;
+use malod_kernels::Geometry;
+
+/// Whatever can run [`ops`](crate::ops) and plans: a server, the cleartext twin or the cost model.
+pub trait Engine: Primitives {}
+
+impl<P: Primitives> Engine for P {}
+
+/// Work that does not depend on its siblings.
+pub type Job<'a> = Box<dyn FnOnce(&mut dyn Engine) -> Result<()> + Send + 'a>;
+
+/// The steps that each engine implements in its own way. They work on one lane, on inputs of tile size, and trust
+/// their caller for shapes and holders. Results are flat.
+///
+/// "Either form" is shares or pair form; "pair form" is the plain holder for the twin and the cost model. A value
+/// "in `ring`" is right modulo 2^ring only. A value "of `bits`" lies in [-2^(bits-1), 2^(bits-1)).
+pub trait Primitives: Send {
+    /// The holder of this engine's shares.
+    fn holder(&self) -> Holder;
+
+    /// How many jobs [`Self::parallel`] runs at once.
+    fn lanes(&self) -> usize;
+
+    /// Runs job j on lane j mod `lanes`, as a one-lane engine.
+    fn parallel(&mut self, jobs: Vec<Job<'_>>) -> Result<()>;
+
+    /// Element-wise products of shares, divided by 2^shift. Products must be of 62 bits unless `shift` is 0.
+    fn multiply(&mut self, x: &Secret, y: &Secret, shift: u32) -> Result<Secret>;
+
+    /// `batch` products of an m x k by a k x n matrix of shares, divided by 2^shift as in [`Self::multiply`].
+    fn matmul(&mut self, x: &Secret, y: &Secret, batch_m_k_n: [usize; 4], shift: u32) -> Result<Secret>;
+
+    /// Either form, of 62 bits, divided by 2^shift (1 to 60). Servers round at random, the twin to the nearest.
+    fn truncate(&mut self, x: &Secret, shift: u32) -> Result<Secret>;
+
+    /// Exactly x mod 2^bits (1 to 63), whatever x is. Either form, in a ring of `bits` or more.
+    fn low_bits(&mut self, x: &Secret, bits: u32) -> Result<Secret>;
+
+    /// The integer 1 where x < 0, else 0. Either form, of `bits` (2 to 64).
+    fn is_negative(&mut self, x: &Secret, bits: u32) -> Result<Secret>;
+
+    /// max(x, 0), exactly. Either form, of `bits`, in `ring`; gives pair form in `ring`.
+    fn relu(&mut self, x: &Secret, bits: u32, ring: u32) -> Result<Secret>;
+
+    /// Turns either form in `from` into shares in `ring`. If `from < ring`, x must lie in [0, 2^(from-1)).
+    fn widen(&mut self, x: &Secret, from: u32, ring: u32) -> Result<Secret>;
+
+    /// Some bands and output channels of a convolution, laid out as `[pixel][column]` and divided by
+    /// 2^(shift + the method's extra bits). It gives pair form in `ring`, from shares and weights in a ring wider by
+    /// the bits divided out. Each call costs a server 120 more patches, so make tiles tall.
+    fn convolve(&mut self, x: &Secret, weights: &Weights, tile: &Tile, shift: u32, ring: u32) -> Result<Secret>;
+
+    /// For each `Group`, the columns of the `keep` largest keys, best first; a tie goes to the earlier column.
+    /// `table` holds shares as `[row][column]`, and row 0 is the keys, of `bits` (at most 40). Groups lie side by
+    /// side in both tables. Uses every lane.
+    fn top_k(&mut self, table: &Secret, groups: &[Group], bits: u32) -> Result<Secret>;
+
+    /// The greedy pass of NMS over groups of the given sizes, side by side: the integer 1 for each box kept, else 0.
+    /// `valid` is 1 or 0 for each box. `margins`, of `bits`, is negative where box i suppresses box j, and lists,
+    /// group by group, for each i every j > i. Uses every lane.
+    fn suppress(&mut self, margins: &Secret, bits: u32, valid: &Secret, groups: &[usize]) -> Result<Secret>;
+
+    /// Opens shares to all four servers. The cost model gives zeros.
+    fn reveal(&mut self, x: &Secret) -> Result<Vec<u64>>;
+
+    /// Checks that all four servers hold the same public bytes.
+    fn agree(&mut self, bytes: &[u8]) -> Result<()>;
+}
+
+/// A block of a convolution's output.
+pub struct Tile {
+    pub geometry: Geometry,
+    pub bands: Range<usize>,
+    pub columns: Range<usize>,
+}
+
+/// Columns that are ranked together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Group {
+    /// How many there are.
+    pub len: usize,
+    /// How many to keep: at most `len`.
+    pub keep: usize,
+}
