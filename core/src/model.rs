@@ -1,1 +1,172 @@
-//! Models.
+//! A detector's public description, and its weights as one holder keeps them.
+
+use crate::{Holder, Result, Secret, error::ensure, weights::Weights};
+use alloc::{string::String, vec, vec::Vec};
+use malod_kernels::Method;
+
+/// The widest that a layer's outputs may be, fraction bits and sign included.
+pub const MAX_BITS: u32 = 40;
+
+/// A convolution or linear layer, with its batch norm folded in.
+///
+/// Its values are the weights as `[output][row][column][input]`, then one bias for each output, all in fixed point.
+/// The linear layer that follows RoIAlign is a 7x7 convolution; other linear layers are 1x1.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Layer {
+    /// The module's name in torchvision, less the `.0` that `Conv2dNormActivation` adds: `backbone.body.conv1`,
+    /// `backbone.body.layer2.0.downsample.0`, `backbone.fpn.inner_blocks.3`, `rpn.head.conv.0`,
+    /// `roi_heads.box_head.fc6`, or in a v2 model `roi_heads.box_head.0` to `.3` and `roi_heads.box_head.5`.
+    pub name: String,
+    /// Output channels.
+    pub outputs: usize,
+    /// The side of the kernel.
+    pub kernel: usize,
+    /// Input channels.
+    pub inputs: usize,
+    /// Whether to use Winograd's method, which needs a 3x3 kernel and stride 1.
+    pub winograd: bool,
+    /// The signed width of its outputs after bias and residual, fraction bits included: 18 to [`MAX_BITS`].
+    pub bits: u32,
+}
+
+impl Layer {
+    /// The number of weights, without the biases.
+    pub fn weights(&self) -> usize {
+        self.outputs * self.kernel * self.kernel * self.inputs
+    }
+
+    /// The number of weights and biases.
+    pub fn values(&self) -> usize {
+        self.weights() + self.outputs
+    }
+
+    pub(crate) fn method(&self) -> Method {
+        if self.winograd { Method::Winograd } else { Method::Direct }
+    }
+}
+
+/// All that is public about a model. The default has torchvision's settings and no layers.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Manifest {
+    /// The layers, in the order of the flat weights.
+    pub layers: Vec<Layer>,
+    /// The anchors' sides in pixels, for each of the five pyramid levels.
+    pub anchor_sizes: [Vec<f64>; 5],
+    /// The anchors' heights over their widths.
+    pub aspect_ratios: Vec<f64>,
+    /// What is subtracted from red, green and blue, on a scale of 0 to 1.
+    pub mean: [f64; 3],
+    /// What they are then divided by.
+    pub std: [f64; 3],
+    /// The IoU above which a proposal suppresses a weaker one.
+    pub proposal_iou: f64,
+    /// The IoU above which a detection suppresses a weaker one of its class.
+    pub detection_iou: f64,
+    /// The most detections that a picture can have.
+    pub detections: usize,
+}
+
+impl Default for Manifest {
+    fn default() -> Self {
+        Self {
+            layers: Vec::new(),
+            anchor_sizes: [32.0, 64.0, 128.0, 256.0, 512.0].map(|size| vec![size]),
+            aspect_ratios: vec![0.5, 1.0, 2.0],
+            mean: [0.485, 0.456, 0.406],
+            std: [0.229, 0.224, 0.225],
+            proposal_iou: 0.7,
+            detection_iou: 0.5,
+            detections: 100,
+        }
+    }
+}
+
+impl Manifest {
+    /// The length of the flat weights: each layer's values, one layer after another.
+    pub fn values(&self) -> usize {
+        self.layers.iter().map(Layer::values).sum()
+    }
+
+    /// Checks that every number lies in its range. Planning checks that the layers fit together.
+    pub fn check(&self) -> Result<()> {
+        ensure!(self.layers.len() <= 1024, "a model may have at most 1024 layers");
+        for Layer { name, outputs, kernel, inputs, winograd, bits } in &self.layers {
+            ensure!(name.len() <= 255 && name.bytes().all(|byte| byte.is_ascii_graphic()), "{name:?} is no layer name");
+            ensure!(
+                (1..=7).contains(kernel) && [outputs, inputs].iter().all(|count| (1..=1 << 15).contains(*count)),
+                "layer {name} has an unsupported shape, {outputs}x{inputs}x{kernel}x{kernel}"
+            );
+            ensure!(!winograd || *kernel == 3, "layer {name} is not 3x3, so it cannot use Winograd's method");
+            ensure!((18..=MAX_BITS).contains(bits), "layer {name} has {bits} bits, outside 18 to {MAX_BITS}");
+        }
+        let weights = self.layers.iter().map(|l| l.outputs as u64 * (l.kernel * l.kernel * l.inputs) as u64);
+        ensure!(weights.sum::<u64>() <= 1 << 28, "a model may have at most 2^28 weights");
+        let within = |values: &[f64], low: f64, high: f64| {
+            (1..=16).contains(&values.len()) && values.iter().all(|value| (low..=high).contains(value))
+        };
+        let sizes_fit = |sizes: &Vec<f64>| within(sizes, 1.0, 2048.0) && sizes.len() == self.anchor_sizes[0].len();
+        ensure!(self.anchor_sizes.iter().all(sizes_fit), "each level needs equally many anchor sizes, from 1 to 2048");
+        ensure!(within(&self.aspect_ratios, 0.0625, 16.0), "there must be 1 to 16 aspect ratios, from 1/16 to 16");
+        ensure!(within(&self.mean, -1.0, 1.0), "the mean must lie between -1 and 1");
+        ensure!(within(&self.std, 1.0 / 256.0, 16.0), "the standard deviation must lie between 1/256 and 16");
+        ensure!(within(&[self.proposal_iou, self.detection_iou], 0.0, 1.0), "IoU thresholds must lie between 0 and 1");
+        ensure!((1..=1000).contains(&self.detections), "the number of detections must lie between 1 and 1000");
+        Ok(())
+    }
+
+    /// An encoding that differs between any two manifests.
+    pub(crate) fn canonical_bytes(&self) -> Vec<u8> {
+        let Self { layers, anchor_sizes, aspect_ratios, mean, std, proposal_iou, detection_iou, detections } = self;
+        let mut words = vec![layers.len() as u64, *detections as u64];
+        for Layer { name, outputs, kernel, inputs, winograd, bits } in layers {
+            let numbers = [*outputs, *kernel, *inputs, usize::from(*winograd), *bits as usize, name.len()];
+            words.extend(numbers.map(|number| number as u64).into_iter().chain(name.bytes().map(u64::from)));
+        }
+        let thresholds = [*proposal_iou, *detection_iou];
+        for list in anchor_sizes.iter().map(Vec::as_slice).chain([&aspect_ratios[..], mean, std, &thresholds]) {
+            words.push(list.len() as u64);
+            words.extend(list.iter().map(|value| value.to_bits()));
+        }
+        words.into_iter().flat_map(u64::to_le_bytes).collect()
+    }
+}
+
+/// A manifest with one holder's weights, packed once and used for any number of jobs.
+pub struct Model {
+    manifest: Manifest,
+    /// The weights and biases of each layer.
+    pub(crate) layers: Vec<(Weights, Secret)>,
+}
+
+impl Model {
+    /// The twin's model, from [`Manifest::values`] fixed-point values.
+    pub fn from_clear(manifest: Manifest, values: &[u64]) -> Result<Self> {
+        Self::pack(manifest, &Secret { holder: Holder::Twin, shape: vec![values.len()], parts: vec![values.to_vec()] })
+    }
+
+    /// The cost model's, which has shapes and no values.
+    pub fn from_shapes(manifest: Manifest) -> Result<Self> {
+        manifest.check()?;
+        let nothing = Secret::zeros(Holder::Nobody, &[manifest.values()]);
+        Self::pack(manifest, &nothing)
+    }
+
+    /// What is public about it.
+    pub fn manifest(&self) -> &Manifest {
+        &self.manifest
+    }
+
+    fn pack(manifest: Manifest, values: &Secret) -> Result<Self> {
+        manifest.check()?;
+        ensure!(values.len() == manifest.values(), "the model needs {} values, not {}", manifest.values(), values.len());
+        let mut end = 0;
+        let layers = manifest.layers.iter().map(|layer| {
+            let (start, biases) = (end, end + layer.weights());
+            end += layer.values();
+            let weights = values.slice(start..biases);
+            let weights = Weights::convolution(&weights, layer.outputs, layer.kernel, layer.inputs, layer.method());
+            (weights, values.slice(biases..end))
+        });
+        Ok(Self { layers: layers.collect(), manifest })
+    }
+}
