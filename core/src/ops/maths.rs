@@ -1,0 +1,165 @@
+//! Rounding, the exponential, the reciprocal, and what is built from them.
+
+use super::basic::{check_operands, check_within, clamp, is_negative, low_bits, multiply, relu, select};
+use crate::{
+    Engine, Result, Secret,
+    error::ensure,
+    fixed::{FRACTION, ONE, encode, encode_with},
+};
+
+/// The width of the inputs of [`exp`], [`sigmoid`] and [`softmax`].
+const INPUT_BITS: u32 = 40;
+
+/// Fraction bits inside the exponential: the most at which e^10 still fits a product.
+const EXP_FRACTION: u32 = 23;
+
+/// The exponential's domain. e^-16 is one unit at [`EXP_FRACTION`].
+const EXP_DOMAIN: [f64; 2] = [-16.0, 10.0];
+
+/// Fraction bits inside Newton's iteration.
+const NEWTON_FRACTION: u32 = 29;
+
+/// The largest whole number that is not above `x`, in fixed point.
+///
+/// - Range: any value.
+/// - Error: none.
+/// - Cost: one [`low_bits`] of 16 bits a value.
+/// - Opens: nothing.
+#[doc(alias = "SFloor")]
+pub fn floor(engine: &mut dyn Engine, x: &Secret) -> Result<Secret> {
+    x.clone().minus(&low_bits(engine, x, FRACTION)?)
+}
+
+/// The smallest whole number that is not below `x`, in fixed point.
+///
+/// - Range: up to 2^47 - 1, the largest whole number in fixed point.
+/// - Error, cost and what it opens: as for [`floor`].
+#[doc(alias = "SCeil")]
+pub fn ceil(engine: &mut dyn Engine, x: &Secret) -> Result<Secret> {
+    floor(engine, &x.clone().add_public(|_| ONE - 1))
+}
+
+/// e^min(x, 10).
+///
+/// - Range: |x| < 2^23.
+/// - Error: 2^-12 of the result, plus 2^-15.
+/// - Cost: one [`clamp`] and eight [`multiply`] a value.
+/// - Opens: nothing.
+#[doc(alias = "SNE")]
+pub fn exp(engine: &mut dyn Engine, x: &Secret) -> Result<Secret> {
+    let [low, high] = EXP_DOMAIN.map(encode);
+    let clamped = clamp(engine, x, low, high, INPUT_BITS + 1)?;
+    exp_unclamped(engine, &clamped, FRACTION)
+}
+
+/// 1 / x.
+///
+/// - Range: 2^-16 <= x < 2^15.
+/// - Error: 2^-26 of the result, plus 2^-16.
+/// - Cost: 30 [`is_negative`] in the rounds of one, and eight [`multiply`] a value.
+/// - Opens: nothing.
+pub fn reciprocal(engine: &mut dyn Engine, x: &Secret) -> Result<Secret> {
+    invert(engine, x, [0, 31], 2 * FRACTION)
+}
+
+/// 1 / (1 + e^-x).
+///
+/// - Range: |x| < 2^23.
+/// - Error: 2^-14.
+/// - Cost: two comparisons and 18 [`multiply`] a value.
+/// - Opens: nothing.
+#[doc(alias = "SSigmoid")]
+pub fn sigmoid(engine: &mut dyn Engine, x: &Secret) -> Result<Secret> {
+    let negative = is_negative(engine, x, INPUT_BITS)?;
+    let minus_magnitude = select(engine, &negative, x, &x.clone().times(-1))?;
+    let denominator = decay(engine, minus_magnitude)?.add_public(|_| 1 << EXP_FRACTION);
+    let upper = invert(engine, &denominator, [EXP_FRACTION, EXP_FRACTION + 1], EXP_FRACTION + FRACTION)?;
+    select(engine, &negative, &upper.clone().times(-1).add_public(|_| ONE), &upper)
+}
+
+/// Softmax along the last axis, with `fraction` fraction bits in the result: 16 for fixed point, or up to 23.
+///
+/// - Range: |x| < 2^23, in rows of n values, from 1 to 2^16.
+/// - Error: 2^-14 + n * 2^-22, plus one unit in the last place.
+/// - Cost: two [`relu`] and nine [`multiply`] a value, and about one [`reciprocal`] a row.
+/// - Opens: nothing.
+pub fn softmax(engine: &mut dyn Engine, x: &Secret, fraction: u32) -> Result<Secret> {
+    check_operands(engine, &[x])?;
+    check_within("the number of fraction bits", fraction, FRACTION..=EXP_FRACTION)?;
+    let width = x.shape().last().copied().unwrap_or(0);
+    ensure!((1..=1 << 16).contains(&width), "softmax needs rows of 1 to 65536 values, not shape {:?}", x.shape());
+    let along_rows = |column: Secret| column.gather(x.shape(), |index| index / width);
+
+    let below_peak = x.clone().minus(&along_rows(row_maxima(engine, x, width)?)?)?;
+    let powers = decay(engine, below_peak)?;
+    let sums =
+        powers.linear(&[x.len() / width], |part| part.chunks(width).map(|row| sum(row.iter().copied())).collect());
+    let octaves = [EXP_FRACTION, EXP_FRACTION + width.ilog2() + 1];
+    let scales = invert(engine, &sums, octaves, EXP_FRACTION + NEWTON_FRACTION)?;
+    multiply(engine, &powers, &along_rows(scales)?, EXP_FRACTION + NEWTON_FRACTION - fraction)
+}
+
+/// e^x with `fraction` fraction bits, for x in [`EXP_DOMAIN`]: Taylor's series at y = x / 64, squared six times.
+pub(crate) fn exp_unclamped(engine: &mut dyn Engine, x: &Secret, fraction: u32) -> Result<Secret> {
+    const SQUARINGS: u32 = 6;
+    const COEFFICIENT_FRACTION: u32 = 19;
+    let y = x.clone().times(1 << (EXP_FRACTION - FRACTION - SQUARINGS));
+    let square = multiply(engine, &y, &y, EXP_FRACTION)?;
+    // 1 + y + (12 + 4y + y^2) y^2 / 24
+    let factor = y.clone().times(4).plus(&square)?.add_public(|_| 12 << EXP_FRACTION);
+    let scaled = square.times(encode_with(1.0 / 24.0, COEFFICIENT_FRACTION) as i64);
+    let tail = multiply(engine, &factor, &scaled, EXP_FRACTION + COEFFICIENT_FRACTION)?;
+    let mut power = tail.plus(&y)?.add_public(|_| 1 << EXP_FRACTION);
+    for _ in 1..SQUARINGS {
+        power = multiply(engine, &power, &power, EXP_FRACTION)?;
+    }
+    multiply(engine, &power, &power, 2 * EXP_FRACTION - fraction)
+}
+
+/// e^x with [`EXP_FRACTION`] fraction bits, for x <= 0.
+fn decay(engine: &mut dyn Engine, x: Secret) -> Result<Secret> {
+    let low = encode(EXP_DOMAIN[0]);
+    let clamped = relu(engine, &x.add_public(|_| low.wrapping_neg()), INPUT_BITS + 1)?.add_public(|_| low);
+    exp_unclamped(engine, &clamped, EXP_FRACTION)
+}
+
+/// 2^`scale` / x, for integers x from 2^`low` to 2^`high`, at most 31 octaves apart.
+fn invert(engine: &mut dyn Engine, x: &Secret, [low, high]: [u32; 2], scale: u32) -> Result<Secret> {
+    // The power of two that takes x into the top octave is 1 plus 2^step for each step with x < 2^(high - 1 - step).
+    let steps = (high - low - 1) as usize;
+    let gaps = x.gather(&[x.len(), steps], |index| index / steps)?;
+    let gaps = gaps.add_public(|index| (1u64 << (high as usize - 1 - index % steps)).wrapping_neg());
+    let below = is_negative(engine, &gaps, high + 1)?;
+    let weigh = |part: &[u64], index| sum((0..steps).map(|step| part[index * steps + step] << step));
+    let power = below.linear(x.shape(), |part| (0..x.len()).map(|index| weigh(part, index)).collect());
+    let power = power.add_public(|_| 1);
+
+    let finer = x.clone().times(1 << NEWTON_FRACTION.saturating_sub(high));
+    let mantissa = multiply(engine, &finer, &power, high.saturating_sub(NEWTON_FRACTION))?;
+    // On [1/2, 1] this line is within 9% of the reciprocal, and each step squares the error.
+    let mut estimate = mantissa.clone().times(-2).add_public(|_| encode_with(2.9142, NEWTON_FRACTION));
+    for _ in 0..3 {
+        let product = multiply(engine, &mantissa, &estimate, NEWTON_FRACTION)?;
+        let correction = product.times(-1).add_public(|_| 2 << NEWTON_FRACTION);
+        estimate = multiply(engine, &estimate, &correction, NEWTON_FRACTION)?;
+    }
+    multiply(engine, &estimate, &power, high + NEWTON_FRACTION - scale)
+}
+
+/// The largest of each row of `width` values, by a tournament. In a row of odd length, the middle value meets itself.
+fn row_maxima(engine: &mut dyn Engine, x: &Secret, mut width: usize) -> Result<Secret> {
+    let rows = x.len() / width;
+    let mut best = x.clone();
+    while width > 1 {
+        let half = width.div_ceil(2);
+        let from = |first| super::tiles::runs(&best, rows, half, |row| row * width + first);
+        let (left, right) = (from(0), from(width - half));
+        best = relu(engine, &left.minus(&right)?, INPUT_BITS + 1)?.plus(&right)?;
+        width = half;
+    }
+    Ok(best)
+}
+
+fn sum(words: impl Iterator<Item = u64>) -> u64 {
+    words.fold(0, u64::wrapping_add)
+}

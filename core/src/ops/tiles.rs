@@ -1,0 +1,86 @@
+//! Cuts large tensors into tiles, so that lanes share the work and no message is the size of a layer.
+
+use crate::{Engine, Holder, Result, Secret, engine::Job};
+use alloc::{boxed::Box, vec::Vec};
+use core::ops::Range;
+
+/// Values in a tile of element-wise work: enough to hide a round trip, few enough to stay in cache.
+pub(crate) const TILE: usize = 1 << 17;
+
+/// Less work than this is not worth a second lane.
+const SMALLEST_TILE: usize = 1 << 13;
+
+/// Cuts `0..count` into ranges of at most `most`.
+pub(crate) fn ranges(count: usize, most: usize) -> impl Iterator<Item = Range<usize>> + Clone {
+    let step = most.max(1);
+    (0..count).step_by(step).map(move |start| start..count.min(start + step))
+}
+
+/// Cuts `count` items of `size` values each into even ranges of at most about `tile` values, as many for each lane.
+pub(crate) fn split(
+    lanes: usize,
+    count: usize,
+    size: usize,
+    tile: usize,
+) -> impl Iterator<Item = Range<usize>> + Clone {
+    let values = count * size;
+    let tiles = values.div_ceil(tile).next_multiple_of(lanes).min(values / SMALLEST_TILE).max(1);
+    ranges(count, count.div_ceil(tiles))
+}
+
+/// Runs `work` on each tile, across the lanes, and lays the results one after another in a tensor of `shape`.
+///
+/// Each tile comes with the length of its result, and `holder` is the form that `work` gives.
+pub(crate) fn fill<T: Send>(
+    engine: &mut dyn Engine,
+    holder: Holder,
+    shape: &[usize],
+    tiles: impl IntoIterator<Item = (T, usize)>,
+    work: impl Fn(&mut dyn Engine, T) -> Result<Secret> + Sync,
+) -> Result<Secret> {
+    let mut tiles: Vec<_> = tiles.into_iter().filter(|(_, len)| *len > 0).collect();
+    if tiles.len() == 1 {
+        return work(engine, tiles.remove(0).0)?.reshape(shape);
+    }
+    let mut result = Secret::zeros(holder, shape);
+    let mut rest: Vec<_> = result.parts.iter_mut().map(Vec::as_mut_slice).collect();
+    let work = &work;
+    let jobs = tiles.into_iter().map(|(tile, len)| -> Job {
+        let targets: Vec<_> = rest.iter_mut().map(|part| part.split_off_mut(..len).expect("tiles fit")).collect();
+        Box::new(move |engine| {
+            let piece = work(engine, tile)?;
+            piece.expect_holder(holder)?;
+            targets.into_iter().zip(&piece.parts).for_each(|(target, part)| target.copy_from_slice(part));
+            Ok(())
+        })
+    });
+    engine.parallel(jobs.collect())?;
+    Ok(result)
+}
+
+/// Shares of `shape`, from `work` on flat ranges of it.
+pub(crate) fn elementwise(
+    engine: &mut dyn Engine,
+    shape: &[usize],
+    work: impl Fn(&mut dyn Engine, Range<usize>) -> Result<Secret> + Sync,
+) -> Result<Secret> {
+    let tiles = split(engine.lanes(), shape.iter().product(), 1, TILE).map(|range| (range.clone(), range.len()));
+    fill(engine, engine.holder(), shape, tiles, work)
+}
+
+/// The holder of this engine's pair form.
+pub(crate) fn pair_holder(engine: &dyn Engine) -> Holder {
+    match engine.holder() {
+        Holder::Server(id) => Holder::Pair(id),
+        holder => holder,
+    }
+}
+
+/// `count` runs of `len` values; run i starts at flat index `start(i)`, and must lie inside `x`.
+pub(crate) fn runs(x: &Secret, count: usize, len: usize, start: impl Fn(usize) -> usize) -> Secret {
+    x.linear(&[count, len], |part| {
+        let mut picked = Vec::with_capacity(count * len);
+        (0..count).for_each(|run| picked.extend_from_slice(&part[start(run)..][..len]));
+        picked
+    })
+}
