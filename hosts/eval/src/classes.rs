@@ -1,5 +1,7 @@
 //! Which of the data set's classes each of the model's labels means.
 
+use unicode_normalization::UnicodeNormalization;
+
 use crate::Category;
 
 /// Other data sets' names, and COCO's for the same things.
@@ -24,6 +26,6 @@ pub fn match_classes(labels: &[impl AsRef<str>], categories: &[Category]) -> Vec
 }
 
 fn key(name: &str) -> String {
-    let key: String = name.to_lowercase().chars().filter(|c| c.is_alphanumeric()).collect();
+    let key: String = name.to_lowercase().nfc().filter(|c| c.is_alphanumeric()).collect();
     SYNONYMS.iter().find(|(other, _)| *other == key).map_or(key, |(_, usual)| (*usual).into())
 }

@@ -21,23 +21,30 @@ struct File {
 struct Entry {
     id: Id,
     file_name: String,
-    width: Option<f64>,
-    height: Option<f64>,
+    width: Option<Number>,
+    height: Option<Number>,
 }
 
 #[derive(Deserialize)]
 struct Annotation {
     image_id: Id,
     category_id: Id,
-    bbox: [f64; 4],
-    iscrowd: Option<Flag>,
+    bbox: [Number; 4],
+    iscrowd: Option<Number>,
 }
 
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "iscrowd must be 0 or 1")]
-enum Flag {
-    Bool(bool),
-    Number(f64),
+/// A number, which converters from XML leave in quotes, or a flag.
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "Value")]
+struct Number(f64);
+
+impl TryFrom<Value> for Number {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        let number = value.as_f64().or(value.as_bool().map(f64::from)).or_else(|| value.as_str()?.trim().parse().ok());
+        number.filter(|x| x.is_finite()).map(Self).ok_or_else(|| format!("{value} is not a number"))
+    }
 }
 
 pub(crate) fn read(path: &Path, images: Option<&Path>) -> Result<Dataset> {
@@ -50,8 +57,9 @@ pub(crate) fn read(path: &Path, images: Option<&Path>) -> Result<Dataset> {
         let index = Index::new(&set)?;
         for (n, Annotation { image_id, category_id, bbox, iscrowd }) in (1..).zip(file.annotations) {
             let (image, category) = index.find(&image_id, &category_id).with_context(|| format!("annotation {n}"))?;
+            let bbox = bbox.map(|number| number.0);
             ensure!(bbox[2] >= 0.0 && bbox[3] >= 0.0, "annotation {n} has a negative width or height: {bbox:?}");
-            let crowd = !matches!(iscrowd, None | Some(Flag::Bool(false) | Flag::Number(0.0)));
+            let crowd = iscrowd.is_some_and(|flag| flag.0 != 0.0);
             set.images[image].objects.push(Object { category, bbox, crowd, difficult: false });
         }
         Ok(set)
@@ -64,7 +72,7 @@ impl Entry {
             id: self.id.clone(),
             // Tools on Windows write their own separator.
             path: folder.join(self.file_name.replace('\\', "/")),
-            size: self.width.zip(self.height).map(Into::into),
+            size: self.width.zip(self.height).map(|(width, height)| [width.0, height.0]),
             objects: Vec::new(),
         }
     }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::{coco, voc};
 
@@ -21,12 +22,23 @@ pub struct Dataset {
 
 /// An identifier, kept as the data set wrote it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(untagged, expecting = "an id must be a whole number or a string")]
+#[serde(untagged, try_from = "Value")]
 pub enum Id {
     /// COCO's own kind.
     Number(i64),
     /// VOC's kind, and some labelling tools'.
     Text(String),
+}
+
+impl TryFrom<Value> for Id {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        // Data frames write 1 as 1.0.
+        let whole = value.as_f64().filter(|x| x.fract() == 0.0 && x.abs() < 1e15).map(|x| x as i64);
+        let id = value.as_i64().or(whole).map(Self::Number).or(value.as_str().map(|text| Self::Text(text.into())));
+        id.ok_or("an id must be a whole number or a string")
+    }
 }
 
 /// A class of objects.

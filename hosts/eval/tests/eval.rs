@@ -37,17 +37,19 @@ fn scores_equal_pycocotools_with_crowds_and_ties() {
 #[test]
 fn coco_files_are_read_as_tools_save_them_or_refused_with_the_cause() {
     let folder = tempdir().unwrap();
-    let good = r#"{"images": [{"id": "a", "file_name": "x\\a.jpg"}], "categories": [{"id": 0, "name": "cat"}],
-        "annotations": [{"image_id": "a", "category_id": 0, "bbox": [1, 2, 3, 4], "iscrowd": true}]}"#;
+    let good = r#"{"images": [{"id": "a", "file_name": "x\\a.jpg"}], "categories": [{"id": 0.0, "name": "cát"}],
+        "annotations": [{"image_id": "a", "category_id": 0, "bbox": ["1", 2, 3, 4], "iscrowd": true}]}"#;
     let utf16: Vec<_> = format!("\u{feff}{good}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let set = Dataset::open(&write(&folder, "set.json", utf16), Some("photos".as_ref())).unwrap();
     assert_eq!(set.images[0].path, Path::new("photos/x/a.jpg"));
     assert!(set.images[0].objects[0].crowd);
+    assert_eq!(set.images[0].objects[0].bbox, [1.0, 2.0, 3.0, 4.0]);
+    assert_eq!(match_classes(&["Ca\u{301}t"], &set.categories), [Some(0)]);
     for (from, to, cause) in [
         (r#""category_id": 0"#, r#""category_id": 9"#, "annotation 1: the data set has no category with the id 9"),
         ("3, 4", "-3, 4", "negative width"),
         ("3, 4", "3", "invalid length 3"),
-        (r#""cat"}"#, r#""cat"}, {"id": 0, "name": "dog"}"#, "id 0 is used twice"),
+        (r#""cát"}"#, r#""cat"}, {"id": 0, "name": "dog"}"#, "id 0 is used twice"),
     ] {
         let error = Dataset::open(&write(&folder, "set.json", good.replace(from, to)), None).unwrap_err();
         let message = format!("{error:#}");
