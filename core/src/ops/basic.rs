@@ -1,8 +1,9 @@
 //! Products and comparisons.
 
 use super::tiles::{TILE, elementwise, fill, split};
-use crate::{Engine, Result, Secret, error::ensure};
-use core::ops::RangeInclusive;
+use crate::{Engine, Error, Result, Secret, error::ensure};
+use alloc::format;
+use core::ops::{Range, RangeInclusive};
 
 /// Element-wise products, divided by 2^`shift`: 16 for fixed point, 0 for integers.
 ///
@@ -27,7 +28,7 @@ pub fn matmul(engine: &mut dyn Engine, x: &Secret, y: &Secret, shift: u32) -> Re
     check_operands(engine, &[y])?;
     check_within("the shift", shift, 0..=60)?;
     let (lanes, holder) = (engine.lanes(), engine.holder());
-    let rows = |x: &Secret, range: &core::ops::Range<usize>, size| x.slice(range.start * size..range.end * size);
+    let rows = |x: &Secret, range: &Range<usize>, size| x.slice(range.start * size..range.end * size);
     match (x.shape(), y.shape()) {
         (&[m, k], &[inner, n]) if k == inner && k > 0 => {
             let tiles = split(lanes, m, n, TILE).map(|range| (range.clone(), range.len() * n));
@@ -41,7 +42,7 @@ pub fn matmul(engine: &mut dyn Engine, x: &Secret, y: &Secret, shift: u32) -> Re
                 engine.matmul(&rows(x, &range, m * k), &rows(y, &range, k * n), [range.len(), m, k, n], shift)
             })
         }
-        (x, y) => Err(crate::Error::Invalid(alloc::format!("cannot multiply matrices of shapes {x:?} and {y:?}"))),
+        (x, y) => Err(Error::Invalid(format!("cannot multiply matrices of shapes {x:?} and {y:?}"))),
     }
 }
 

@@ -1,6 +1,7 @@
 //! Rounding, the exponential, the reciprocal, and what is built from them.
 
 use super::basic::{check_operands, check_within, clamp, is_negative, low_bits, multiply, relu, select};
+use super::tiles::runs;
 use crate::{
     Engine, Result, Secret,
     error::ensure,
@@ -152,7 +153,7 @@ fn row_maxima(engine: &mut dyn Engine, x: &Secret, mut width: usize) -> Result<S
     let mut best = x.clone();
     while width > 1 {
         let half = width.div_ceil(2);
-        let from = |first| super::tiles::runs(&best, rows, half, |row| row * width + first);
+        let from = |first| runs(&best, rows, half, |row| row * width + first);
         let (left, right) = (from(0), from(width - half));
         best = relu(engine, &left.minus(&right)?, INPUT_BITS + 1)?.plus(&right)?;
         width = half;

@@ -65,7 +65,8 @@ pub(crate) fn elementwise(
     work: impl Fn(&mut dyn Engine, Range<usize>) -> Result<Secret> + Sync,
 ) -> Result<Secret> {
     let tiles = split(engine.lanes(), shape.iter().product(), 1, TILE).map(|range| (range.clone(), range.len()));
-    fill(engine, engine.holder(), shape, tiles, work)
+    let holder = engine.holder();
+    fill(engine, holder, shape, tiles, work)
 }
 
 /// The holder of this engine's pair form.

@@ -1,0 +1,160 @@
+//! The two halves of a network's layer, which trust their caller for shapes and holders.
+//!
+//! [`product`] leaves its result in pair form, in a ring only as wide as the values. Residuals are added there for
+//! free. [`activate`] pools and rectifies in that ring, and widens last.
+
+use super::tiles::{TILE, elementwise, fill, pair_holder, ranges, runs, split};
+use crate::{Engine, Result, Secret, engine::Tile, fixed::FRACTION, weights::Weights};
+use alloc::vec::Vec;
+use core::ops::Range;
+use malod_kernels::{Geometry, update};
+
+/// The widest values that a layer may give.
+pub(crate) const MAX_BITS: u32 = 40;
+
+/// Outputs in a tile of a product.
+const PRODUCT_TILE: usize = 1 << 21;
+
+/// Checking a tile costs as much as 120 patches, so lanes share columns rather than cut tiles shorter than this.
+const SHORTEST_TILE: usize = 1024;
+
+/// Tiles of columns start at multiples of this, as packed filters require.
+const COLUMN_STEP: usize = 32;
+
+/// A square window that slides over a map.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pool {
+    /// The side of the window.
+    pub kernel: usize,
+    /// Input pixels from one window to the next.
+    pub stride: usize,
+    /// How far windows overhang each edge: at most half the kernel.
+    pub padding: usize,
+}
+
+impl Pool {
+    /// How many windows fit along an axis of `size` pixels.
+    pub(crate) fn output(self, size: usize) -> usize {
+        (size + 2 * self.padding - self.kernel) / self.stride + 1
+    }
+
+    /// The pixel at `offset` in a window. Past the edge it is the edge's, which leaves the maximum as it is.
+    fn source(self, window: usize, offset: usize, size: usize) -> usize {
+        (window * self.stride + offset).saturating_sub(self.padding).min(size - 1)
+    }
+}
+
+/// What follows a product.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Activation {
+    /// The width of the values, up to [`MAX_BITS`].
+    pub bits: u32,
+    pub pool: Option<Pool>,
+    pub relu: bool,
+    /// The ring of the result.
+    pub ring: u32,
+}
+
+/// The ring that holds values of `bits`, and their differences.
+pub(crate) fn narrow_ring(bits: u32) -> u32 {
+    if bits < 32 { 32 } else { MAX_BITS + 2 }
+}
+
+/// A fixed-point convolution plus its bias, as `[batch * height, width, outputs]` in pair form in `ring`.
+pub(crate) fn product(
+    engine: &mut dyn Engine,
+    x: &Secret,
+    geometry: Geometry,
+    weights: &Weights,
+    bias: &Secret,
+    ring: u32,
+) -> Result<Secret> {
+    let ([height, width], outputs) = (geometry.output_size(), weights.outputs);
+    let shape = [geometry.batch * height, width, outputs];
+    let (bands, columns) = cut(engine.lanes(), &geometry, outputs);
+    let tiles = bands.iter().flat_map(|bands| {
+        let tile = |columns: &Range<usize>| Tile { geometry, bands: bands.clone(), columns: columns.clone() };
+        columns.iter().map(move |columns| (tile(columns), geometry.pixels(bands.clone()).len() * columns.len()))
+    });
+    let holder = pair_holder(engine);
+    let blocks = fill(engine, holder, &shape, tiles, |engine, tile| {
+        let mut block = engine.convolve(x, weights, &tile, FRACTION, ring)?;
+        for (part, bias) in block.parts.iter_mut().zip(&bias.pair_slice(tile.columns).parts) {
+            part.chunks_mut(bias.len()).for_each(|pixel| update(pixel, [&bias[..]], |z, [b]| z.wrapping_add(b)));
+        }
+        Ok(block)
+    })?;
+    if columns.len() == 1 {
+        return Ok(blocks);
+    }
+    Ok(blocks.linear(&shape, |part| {
+        let mut joined = Vec::with_capacity(part.len());
+        for pixels in bands.iter().map(|bands| geometry.pixels(bands.clone())) {
+            for (pixel, columns) in (0..pixels.len()).flat_map(|pixel| columns.iter().map(move |range| (pixel, range)))
+            {
+                let block = pixels.start * outputs + pixels.len() * columns.start;
+                joined.extend_from_slice(&part[block + pixel * columns.len()..][..columns.len()]);
+            }
+        }
+        joined
+    }))
+}
+
+/// The bands and the columns of a product's tiles.
+fn cut(lanes: usize, geometry: &Geometry, outputs: usize) -> (Vec<Range<usize>>, Vec<Range<usize>>) {
+    let patches = geometry.bands() * geometry.patches_per_band();
+    let least = (patches * geometry.pixels_per_patch() * outputs).div_ceil(PRODUCT_TILE).max(1);
+    let tiles = least.next_multiple_of(lanes);
+    let across = tiles.div_ceil(least.max(patches / SHORTEST_TILE));
+    let columns: Vec<_> = ranges(outputs, outputs.div_ceil(across).next_multiple_of(COLUMN_STEP)).collect();
+    let down = least.max(tiles / columns.len());
+    (ranges(geometry.bands(), geometry.bands().div_ceil(down)).collect(), columns)
+}
+
+/// Pools, rectifies and widens either form into shares. To be pooled, `x` must be `[height, width, channels]`.
+pub(crate) fn activate(engine: &mut dyn Engine, x: &Secret, activation: Activation) -> Result<Secret> {
+    let Some(pool) = activation.pool else {
+        return elementwise(engine, x.shape(), |engine, range| activation.finish(engine, x.pair_slice(range)));
+    };
+    let (height, width, channels) = (x.shape[0], x.shape[1], x.shape[2]);
+    let (row, pooled_width) = (width * channels, pool.output(width));
+    let shape = [pool.output(height), pooled_width, channels];
+    let tiles = split(engine.lanes(), shape[0], row, TILE).map(|rows| (rows.clone(), rows.len() * shape[1] * channels));
+    let holder = engine.holder();
+    fill(engine, holder, &shape, tiles, |engine, rows| {
+        let down = (0..pool.kernel).map(|offset| {
+            let picked = runs(x, rows.len(), row, |y| pool.source(rows.start + y, offset, height) * row);
+            picked.pair_slice(0..picked.len())
+        });
+        let tall = maximum(engine, down, activation.bits)?;
+        let across = (0..pool.kernel).map(|offset| {
+            let start =
+                |pixel| pixel / pooled_width * row + pool.source(pixel % pooled_width, offset, width) * channels;
+            runs(&tall, rows.len() * pooled_width, channels, start)
+        });
+        let pooled = maximum(engine, across, activation.bits)?;
+        activation.finish(engine, pooled)
+    })
+}
+
+/// The element-wise maximum of tensors in pair form, by max(a, b) = b + relu(a - b).
+fn maximum(engine: &mut dyn Engine, mut candidates: impl Iterator<Item = Secret>, bits: u32) -> Result<Secret> {
+    let first = candidates.next().expect("a window is not empty");
+    candidates.try_fold(first, |best, other| {
+        engine.relu(&best.minus(&other)?, bits + 1, narrow_ring(bits))?.reshape(other.shape())?.plus(&other)
+    })
+}
+
+impl Activation {
+    /// Rectifies and widens one tile.
+    fn finish(self, engine: &mut dyn Engine, x: Secret) -> Result<Secret> {
+        let narrow = narrow_ring(self.bits);
+        if self.relu {
+            let positive = engine.relu(&x, self.bits, narrow)?;
+            return engine.widen(&positive, narrow, self.ring);
+        }
+        // Only values from zero up can be widened.
+        let offset = 1u64 << (narrow - 2);
+        Ok(engine.widen(&x.add_public(|_| offset), narrow, self.ring)?.add_public(|_| offset.wrapping_neg()))
+    }
+}
