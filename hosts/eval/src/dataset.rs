@@ -1,5 +1,6 @@
 //! A labelled data set, whatever its format on disk.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -76,6 +77,13 @@ pub struct Object {
     pub difficult: bool,
 }
 
+impl Object {
+    /// Whether missing it costs recall.
+    pub(crate) fn is_required(&self) -> bool {
+        !self.crowd && !self.difficult
+    }
+}
+
 /// One detected object.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Detection {
@@ -107,6 +115,12 @@ impl Dataset {
         ensure!(!set.images.is_empty(), "{path:?}: the data set lists no pictures");
         set.images.sort_by(|a, b| a.id.cmp(&b.id));
         Ok(set)
+    }
+
+    /// The categories that have an object to find, in order.
+    pub fn categories_in_use(&self) -> impl Iterator<Item = usize> {
+        let objects = self.images.iter().flat_map(|image| &image.objects).filter(|object| object.is_required());
+        objects.map(|object| object.category).collect::<BTreeSet<_>>().into_iter()
     }
 }
 

@@ -47,19 +47,19 @@ pub struct Report {
 /// Gives `None` if those have no object to find.
 pub fn evaluate(set: &Dataset, found: &[Vec<Detection>], scored: impl Fn(usize) -> bool) -> Option<Report> {
     assert_eq!(found.len(), set.images.len(), "one list of detections for each image");
-    let categories = (0..set.categories.len()).filter(|&category| scored(category));
-    let classes: Vec<_> = categories.filter_map(|category| class_report(set, found, category)).collect();
+    let categories = set.categories_in_use().filter(|&category| scored(category));
+    let classes: Vec<_> = categories.map(|category| class_report(set, found, category)).collect();
     let over = |score: fn(&Scores) -> f64| mean(classes.iter().map(|class| score(&class.scores)));
     let scores = Scores { ap: over(|s| s.ap), ap50: over(|s| s.ap50), ap75: over(|s| s.ap75) };
     (!classes.is_empty()).then_some(Report { scores, images: found.len(), classes })
 }
 
-fn class_report(set: &Dataset, found: &[Vec<Detection>], category: usize) -> Option<ClassReport> {
+fn class_report(set: &Dataset, found: &[Vec<Detection>], category: usize) -> ClassReport {
     let mut objects = 0;
     let mut outcomes: [Vec<_>; 10] = Default::default();
     for (image, found) in set.images.iter().zip(found) {
         let truth: Vec<_> = image.objects.iter().filter(|object| object.category == category).collect();
-        objects += truth.iter().filter(|object| required(object)).count();
+        objects += truth.iter().filter(|object| object.is_required()).count();
         let mut found: Vec<_> = found.iter().filter(|detection| detection.category == category).collect();
         found.sort_by(|a, b| b.score.total_cmp(&a.score));
         found.truncate(MAX_DETECTIONS);
@@ -68,22 +68,16 @@ fn class_report(set: &Dataset, found: &[Vec<Detection>], category: usize) -> Opt
             outcomes.extend(assign(&found, truth.clone(), step as f64 * ((0.95 - 0.5) / 9.0) + 0.5));
         }
     }
-    (objects > 0).then(|| {
         let aps = outcomes.map(|outcomes| average_precision(outcomes, objects));
         let scores = Scores { ap: mean(aps.into_iter()), ap50: aps[0], ap75: aps[5] };
         ClassReport { name: set.categories[category].name.clone(), objects, scores }
-    })
-}
-
-fn required(object: &Object) -> bool {
-    !object.crowd && !object.difficult
 }
 
 /// Gives each detection, best first, the free object that it overlaps most, preferring required ones.
 /// Yields its score and whether it hit, or nothing if the object excuses it.
 fn assign(found: &[&Detection], mut free: Vec<&Object>, threshold: f64) -> impl Iterator<Item = (f64, bool)> {
     found.iter().filter_map(move |detection| {
-        let candidates = free.iter().enumerate().map(|(i, object)| (required(object), overlap(detection, object), i));
+        let candidates = free.iter().enumerate().map(|(i, object)| (object.is_required(), overlap(detection, object), i));
         let best = candidates.filter(|c| c.1 >= threshold).max_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
         let Some((counts, _, i)) = best else { return Some((detection.score, false)) };
         if !free[i].crowd {
