@@ -1,2 +1,32 @@
-//! malod.
+//! Arithmetic modulo 2^64 on slices: matrix products, convolution, interpolation and bit transposes.
+//!
+//! Each kernel is written once and compiled for every [`Backend`]; the best one that the CPU has is chosen at run time.
+//! Matrices are row-major and maps are laid out `[image][y][x][channel]`. Shapes are the caller's own, never a peer's,
+//! so a slice of the wrong length is a bug and panics.
 #![no_std]
+
+extern crate alloc;
+
+mod backend;
+mod bytes;
+mod convolve;
+mod elementwise;
+mod filter;
+mod gemm;
+mod geometry;
+mod planes;
+mod project;
+mod resize;
+mod vector;
+mod winograd;
+
+pub use backend::Backend;
+pub use bytes::{pack, unpack};
+pub use convolve::{convolve, unpatch};
+pub use elementwise::{map, update};
+pub use filter::Filter;
+pub use gemm::gemm;
+pub use geometry::{Geometry, Method};
+pub use planes::{Word, from_plane, to_planes};
+pub use project::{PROJECTIONS, project};
+pub use resize::{bilinear, nearest};

@@ -1,0 +1,155 @@
+//! Convolution, a block of patches at a time.
+
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use crate::backend::{Backend, Kernel};
+use crate::gemm::{BLOCK, DEPTH, PANEL, Product, ROWS};
+use crate::geometry::Corner;
+use crate::vector::{Line, Vector, for_vectors};
+use crate::winograd::{Input, Output, POSITIONS, Transform};
+use crate::{Filter, Geometry, Method};
+
+/// Words that can be counted on to stay in the second-level cache.
+const CACHE: usize = 1 << 15;
+
+/// Convolves the sum of `maps` with some `columns` (outputs) of `filter`, which must start at a multiple of 32.
+///
+/// The result is laid out `[patch][pixel][column]` over the patches of `bands`, and is scaled by
+/// [`Method::extra_bits`]. It is linear in each patch, overhanging pixels included.
+pub fn convolve(
+    geometry: &Geometry,
+    maps: &[&[u64]],
+    bands: Range<usize>,
+    filter: &Filter,
+    columns: Range<usize>,
+) -> Vec<u64> {
+    assert!(!maps.is_empty(), "nothing to convolve");
+    maps.iter().for_each(|map| geometry.check(map, &bands));
+    assert_eq!((filter.terms, filter.method), (geometry.patch_len(), geometry.method), "the filter does not fit");
+    assert!(columns.start.is_multiple_of(PANEL) && columns.end <= filter.outputs, "no such panel");
+    Backend::best().run(Convolution { geometry, maps, bands, filter, columns })
+}
+
+/// Reorders what [`convolve`] gives to `[pixel][column]`, over the geometry's [`pixels`](Geometry::pixels).
+pub fn unpatch(geometry: &Geometry, bands: Range<usize>, columns: usize, patches: Vec<u64>) -> Vec<u64> {
+    let band_len = geometry.patches_per_band() * geometry.pixels_per_patch() * columns;
+    assert_eq!(patches.len(), bands.len() * band_len, "the patches do not fit the geometry");
+    if geometry.method == Method::Direct || patches.is_empty() {
+        return patches;
+    }
+    let (tile, width) = (geometry.method.tile(), geometry.output_size()[1]);
+    let mut out = Vec::with_capacity(geometry.pixels(bands.clone()).len() * columns);
+    for (band, patches) in bands.zip(patches.chunks_exact(band_len)) {
+        for y in 0..geometry.pixels(band..band + 1).len() / width {
+            for x in (0..width).step_by(tile) {
+                out.extend_from_slice(&patches[(x + y) * tile * columns..][..tile.min(width - x) * columns]);
+            }
+        }
+    }
+    out
+}
+
+/// The checked arguments of [`convolve`].
+struct Convolution<'a> {
+    geometry: &'a Geometry,
+    maps: &'a [&'a [u64]],
+    bands: Range<usize>,
+    filter: &'a Filter,
+    columns: Range<usize>,
+}
+
+impl Kernel for Convolution<'_> {
+    type Output = Vec<u64>;
+
+    #[inline(always)]
+    unsafe fn run<V: Vector>(self) -> Vec<u64> {
+        let Geometry { channels, method, .. } = *self.geometry;
+        let (terms, width) = (self.filter.terms, self.columns.len());
+        let (patches, out_len) =
+            (self.bands.len() * self.geometry.patches_per_band(), self.geometry.pixels_per_patch() * width);
+        let products_len = if method == Method::Winograd { POSITIONS * width } else { 0 };
+        // A spare line keeps rows from falling in the same cache set.
+        let [input_step, products_step] = [terms, products_len].map(|len| len.next_multiple_of(8) + 8);
+        let block = block_size(patches, input_step + products_step, terms * width);
+        let mut scratch = Vec::<Line>::with_capacity(block * (input_step + products_step) / 8);
+        let mut result = Vec::<u64>::with_capacity(patches.strict_mul(out_len));
+        let mut corners = self.geometry.corners(self.bands.clone());
+        // SAFETY: the scratch holds `block` inputs and as many products, and each stage writes all that the next reads.
+        unsafe {
+            let inputs = scratch.as_mut_ptr().cast::<u64>();
+            let products = inputs.add(block * input_step);
+            for first in (0..patches).step_by(block) {
+                let (count, out) = (block.min(patches - first), result.as_mut_ptr().add(first * out_len));
+                for (patch, corner) in corners.by_ref().take(count).enumerate() {
+                    let input = inputs.add(patch * input_step);
+                    self.gather::<V>(corner, input);
+                    if method == Method::Winograd {
+                        Input::apply::<V>(input, input, channels);
+                    }
+                }
+                if method == Method::Direct {
+                    self.multiply((inputs, input_step), count, 0..terms, (out, width));
+                    continue;
+                }
+                for position in 0..POSITIONS {
+                    let terms = position * channels..(position + 1) * channels;
+                    self.multiply((inputs, input_step), count, terms, (products.add(position * width), products_step));
+                }
+                for patch in 0..count {
+                    Output::apply::<V>(products.add(patch * products_step), out.add(patch * out_len), width);
+                }
+            }
+            result.set_len(patches * out_len);
+        }
+        result
+    }
+}
+
+impl Convolution<'_> {
+    /// Writes one patch of the sum of the maps at `to`.
+    #[inline(always)]
+    unsafe fn gather<V: Vector>(&self, corner: Corner, to: *mut u64) {
+        let row_len = self.geometry.row_len();
+        for row in 0..self.geometry.side() {
+            let (inside, from) = self.geometry.row(corner, row);
+            // SAFETY: `to` has room for a patch, and the maps were checked against the geometry.
+            unsafe {
+                let to = to.add(row * row_len);
+                if inside.len() < row_len {
+                    to.write_bytes(0, inside.start);
+                    to.add(inside.end).write_bytes(0, row_len - inside.end);
+                }
+                for_vectors!(V, inside.len(), |at, count| {
+                    let mut sum = V::splat(0);
+                    for map in self.maps {
+                        sum = sum.add(V::load(map.as_ptr().add(from + at), count));
+                    }
+                    sum.store(to.add(inside.start + at), count);
+                });
+            }
+        }
+    }
+
+    /// Multiplies some `terms` of `rows` patches by the same terms of the filter.
+    unsafe fn multiply(&self, a: (*const u64, usize), rows: usize, terms: Range<usize>, out: (*mut u64, usize)) {
+        let backend = Backend::best();
+        for term in terms.clone().step_by(DEPTH) {
+            for column in self.columns.clone().step_by(PANEL) {
+                backend.run(Product {
+                    a: (a.0.wrapping_add(term), a.1),
+                    b: self.filter.panel(column, term),
+                    out: (out.0.wrapping_add(column - self.columns.start), out.1),
+                    shape: [rows, DEPTH.min(terms.end - term), PANEL.min(self.columns.end - column)],
+                    accumulate: term > terms.start,
+                });
+            }
+        }
+    }
+}
+
+/// Patches in a block: few enough to stay in cache, unless the filter is the dearer one to read again.
+fn block_size(patches: usize, scratch_per_patch: usize, filter_len: usize) -> usize {
+    let most = (CACHE.max(filter_len) / scratch_per_patch).clamp(ROWS, BLOCK);
+    patches.div_ceil(patches.div_ceil(most).max(1)).max(1).next_multiple_of(ROWS)
+}

@@ -1,0 +1,53 @@
+//! Element-by-element loops, compiled around the caller's closure.
+
+use alloc::vec::Vec;
+
+use crate::backend::vectorised;
+
+/// Applies `f` across slices of one length.
+#[inline]
+pub fn map<T: Copy, U, const N: usize>(inputs: [&[T]; N], f: impl Fn([T; N]) -> U) -> Vec<U> {
+    let len = inputs[0].len();
+    let mut out = Vec::with_capacity(len);
+    visit(
+        &mut out.spare_capacity_mut()[..len],
+        inputs,
+        #[inline(always)]
+        move |slot, values| {
+            slot.write(f(values));
+        },
+    );
+    // SAFETY: `visit` wrote each of these elements.
+    unsafe { out.set_len(len) };
+    out
+}
+
+/// Replaces each element of `out` by `f` of it and of the matching inputs.
+#[inline]
+pub fn update<T: Copy, U: Copy, const N: usize>(out: &mut [U], inputs: [&[T]; N], f: impl Fn(U, [T; N]) -> U) {
+    visit(
+        out,
+        inputs,
+        #[inline(always)]
+        move |slot, values| *slot = f(*slot, values),
+    );
+}
+
+#[inline]
+fn visit<T: Copy, U, const N: usize>(out: &mut [U], inputs: [&[T]; N], f: impl Fn(&mut U, [T; N])) {
+    assert!(inputs.iter().all(|input| input.len() == out.len()), "slices differ in length");
+    // SAFETY: the lengths were just compared.
+    vectorised(
+        #[inline(always)]
+        move || unsafe { visit_unchecked(out, inputs, &f) },
+    );
+}
+
+/// As arguments, `out` and `f` are known not to overlap, so what `f` captures stays in registers.
+#[inline(always)]
+unsafe fn visit_unchecked<T: Copy, U, const N: usize>(out: &mut [U], inputs: [&[T]; N], f: &impl Fn(&mut U, [T; N])) {
+    for (i, slot) in out.iter_mut().enumerate() {
+        // SAFETY: every input is as long as `out`.
+        f(slot, core::array::from_fn(|j| unsafe { *inputs[j].get_unchecked(i) }));
+    }
+}

@@ -1,0 +1,62 @@
+//! The few vector operations that the kernels are written in.
+// Each method of a back end is a line of intrinsics under the trait's one contract.
+#![allow(unsafe_op_in_unsafe_fn)]
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+mod portable;
+
+pub use portable::Portable;
+#[cfg(target_arch = "x86_64")]
+pub use {avx2::Avx2, avx512::Avx512};
+
+/// Eight words on a cache line of their own.
+pub type Line = wide::u64x8;
+
+/// Lanes of wrapping `u64`. Every method needs the CPU to have the implementer's instructions.
+pub trait Vector: Copy {
+    /// Words in a vector: at most a [`Line`].
+    const LANES: usize;
+    /// Vectors across a tile of the matrix product: at most four.
+    const TILE: usize;
+    /// A running sum of products.
+    type Sum: Copy;
+
+    unsafe fn splat(word: u64) -> Self;
+    /// Reads `count <= LANES` words, and zeroes the other lanes.
+    unsafe fn load(from: *const u64, count: usize) -> Self;
+    /// Writes the first `count <= LANES` lanes.
+    unsafe fn store(self, to: *mut u64, count: usize);
+    unsafe fn add(self, other: Self) -> Self;
+    unsafe fn sub(self, other: Self) -> Self;
+    unsafe fn shl(self, bits: u32) -> Self;
+    /// A sum that starts at `self`.
+    unsafe fn begin(self) -> Self::Sum;
+    /// `sum + a * b`. Work on `b` alone is shared between the rows of a tile.
+    unsafe fn mul_add(sum: Self::Sum, a: Self, b: Self) -> Self::Sum;
+    unsafe fn end(sum: Self::Sum) -> Self;
+
+    /// Hints that `address`, which need not be valid, will soon be read.
+    #[inline(always)]
+    unsafe fn prefetch(_address: *const u64) {}
+}
+
+/// Runs `$body` for each vector of `$len` words, with its offset and its number of words. The body is compiled twice,
+/// so that whole vectors need no mask.
+macro_rules! for_vectors {
+    ($vector:ty, $len:expr, |$at:ident, $count:ident| $body:block) => {{
+        let (len, mut $at) = ($len, 0);
+        while $at + <$vector>::LANES <= len {
+            let $count = <$vector>::LANES;
+            $body
+            $at += $count;
+        }
+        if $at < len {
+            let $count = len - $at;
+            $body
+        }
+    }};
+}
+pub(crate) use for_vectors;
