@@ -42,6 +42,10 @@ impl Backend {
     /// The back end that the kernels use.
     #[inline]
     pub fn best() -> Self {
+        #[cfg(test)]
+        if let Some(backend) = crate::tests::BACKEND.get() {
+            return backend;
+        }
         Self::available().next().unwrap_or(Self(Kind::Portable))
     }
 

@@ -6,6 +6,8 @@
 #![no_std]
 
 extern crate alloc;
+#[cfg(test)]
+extern crate std;
 
 mod backend;
 mod bytes;
@@ -16,7 +18,11 @@ mod gemm;
 mod geometry;
 mod planes;
 mod project;
+#[cfg(test)]
+mod reference;
 mod resize;
+#[cfg(test)]
+mod tests;
 mod vector;
 mod winograd;
 
