@@ -8,40 +8,85 @@ use crate::{Engine, Error, Result, Secret, error::ensure, weights::Weights};
 use alloc::format;
 use malod_kernels::{Geometry, Method};
 
-/// Convolves a map with secret `weights` of `[outputs, kernel, kernel, channels]`, and adds a `bias` of `[outputs]`.
+/// The secret weights and biases of a layer, packed once for any number of inputs.
+pub struct Filters {
+    weights: Weights,
+    bias: Secret,
+    kernel: usize,
+    inputs: usize,
+    method: Method,
+}
+
+impl Filters {
+    /// Packs `weights` of `[outputs, kernel, kernel, inputs]` or `[outputs, inputs]`, and a `bias` of `[outputs]`.
+    /// It sends nothing.
+    ///
+    /// [`Method::Winograd`] is for 3 by 3 kernels at stride 1. It takes a quarter of the multiplications and four
+    /// times the memory, and so suits large maps.
+    pub fn new(weights: &Secret, bias: &Secret, method: Method) -> Result<Self> {
+        bias.expect_holder(weights.holder())?;
+        let [outputs, kernel, kernel_width, inputs] = match axes(weights, "weights") {
+            Ok([outputs, inputs]) => [outputs, 1, 1, inputs],
+            Err(_) => axes(weights, "a convolution's weights")?,
+        };
+        ensure!(kernel == kernel_width, "a kernel of {kernel} by {kernel_width} is not square");
+        ensure!(bias.shape() == [outputs], "a bias of shape {:?} does not fit {outputs} outputs", bias.shape());
+        ensure!(method == Method::Direct || kernel == 3, "Winograd's method needs a kernel of 3, not {kernel}");
+        let weights = Weights::convolution(weights, outputs, kernel, inputs, method);
+        Ok(Self { weights, bias: bias.clone(), kernel, inputs, method })
+    }
+
+    fn apply(&self, engine: &mut dyn Engine, x: &Secret, geometry: Geometry, bits: u32) -> Result<Secret> {
+        [x, &self.bias].iter().try_for_each(|operand| operand.expect_holder(engine.holder()))?;
+        check_within("the width", bits, 2..=MAX_BITS)?;
+        let inputs = self.inputs;
+        ensure!(geometry.channels == inputs, "filters for {inputs} inputs do not fit shape {:?}", x.shape());
+        let sums = product(engine, x, geometry, &self.weights, &self.bias, narrow_ring(bits))?;
+        activate(engine, &sums, Activation { bits, pool: None, relu: false, ring: 64 })
+    }
+}
+
+/// Convolves a map with secret filters in fixed point, and adds their bias.
 ///
-/// - Range: results below 2^23 in magnitude.
-/// - Error: two units in the last place.
+/// - Range: results of `bits`, from 2 to 40. Fewer than 32 cost less.
+/// - Error: under two units in the last place.
 /// - Cost: the traffic of about one [`multiply`](super::multiply) an output. A server computes the convolution once,
-///   and 120 more pixels a tile to check its peers'.
+///   and 120 more patches a tile to check its peers'.
 /// - Opens: nothing.
+///
+/// ```
+/// use malod_core::{fixed::encode, ops::{self, Filters, Method}, twin::Twin};
+/// let map = Twin::input(&[1.0, 2.0, 3.0, 4.0].map(encode)).reshape(&[2, 2, 1])?;
+/// let weights = Twin::input(&[encode(0.25); 4]).reshape(&[1, 2, 2, 1])?;
+/// let filters = Filters::new(&weights, &Twin::input(&[encode(-1.0)]), Method::Direct)?;
+/// let mean_less_one = ops::convolve(&mut Twin::default(), &map, &filters, 1, 0, 31)?;
+/// assert_eq!(Twin::values(&mean_less_one)?, [encode(1.5)]);
+/// # Ok::<(), malod_core::Error>(())
+/// ```
 #[doc(alias = "SConv")]
 pub fn convolve(
     engine: &mut dyn Engine,
     x: &Secret,
-    weights: &Secret,
-    bias: &Secret,
+    filters: &Filters,
     stride: usize,
     padding: usize,
+    bits: u32,
 ) -> Result<Secret> {
     let [height, width, channels] = axes(x, "a map")?;
-    let [outputs, kernel, kernel_width, inputs] = axes(weights, "a convolution's weights")?;
-    let fits = kernel == kernel_width && inputs == channels;
-    ensure!(fits, "weights of shape {:?} are not square filters for {channels} channels", weights.shape());
+    let Filters { kernel, method, .. } = *filters;
     check_window([height, width], Pool { kernel, stride, padding }, kernel - 1)?;
-    let geometry = Geometry { batch: 1, height, width, channels, kernel, stride, padding, method: Method::Direct };
-    affine(engine, [x, weights, bias], geometry, outputs)
+    ensure!(method == Method::Direct || stride == 1, "Winograd's method needs a stride of 1, not {stride}");
+    filters.apply(engine, x, Geometry { batch: 1, height, width, channels, kernel, stride, padding, method }, bits)
 }
 
-/// Multiplies `[rows, inputs]` by secret `weights` of `[outputs, inputs]`, and adds a `bias` of `[outputs]`.
+/// Multiplies `[rows, inputs]` by secret filters of `[outputs, inputs]` in fixed point, and adds their bias.
 ///
 /// - Range, error, cost and what it opens: as for [`convolve`], with a row for a pixel.
 #[doc(alias = "SLinear")]
-pub fn linear(engine: &mut dyn Engine, x: &Secret, weights: &Secret, bias: &Secret) -> Result<Secret> {
+pub fn linear(engine: &mut dyn Engine, x: &Secret, filters: &Filters, bits: u32) -> Result<Secret> {
     let [rows, width] = axes(x, "a linear layer's input")?;
-    let [outputs, inputs] = axes(weights, "a linear layer's weights")?;
-    ensure!(inputs == width, "weights for {inputs} inputs do not fit rows of {width}");
-    affine(engine, [x, weights, bias], Geometry::matrix(rows, width), outputs)?.reshape(&[rows, outputs])
+    ensure!(filters.kernel == 1, "a linear layer needs a kernel of 1, not {}", filters.kernel);
+    filters.apply(engine, x, Geometry::matrix(rows, width), bits)?.reshape(&[rows, filters.weights.outputs])
 }
 
 /// The largest value in each window of a map, channel by channel.
@@ -70,15 +115,6 @@ pub fn nearest(x: &Secret, height: usize, width: usize) -> Result<Secret> {
     let source = axes(x, "a map")?;
     ensure!(height > 0 && width > 0, "cannot resize a map to {height} by {width}");
     Ok(x.linear(&[height, width, source[2]], |part| malod_kernels::nearest(part, source, [height, width])))
-}
-
-fn affine(engine: &mut dyn Engine, operands: [&Secret; 3], geometry: Geometry, outputs: usize) -> Result<Secret> {
-    operands.iter().try_for_each(|operand| operand.expect_holder(engine.holder()))?;
-    let [x, weights, bias] = operands;
-    ensure!(bias.shape() == [outputs], "a bias of shape {:?} does not fit {outputs} outputs", bias.shape());
-    let weights = Weights::convolution(weights, outputs, geometry.kernel, geometry.channels, geometry.method);
-    let sums = product(engine, x, geometry, &weights, bias, narrow_ring(MAX_BITS))?;
-    activate(engine, &sums, Activation { bits: MAX_BITS, pool: None, relu: false, ring: 64 })
 }
 
 /// The shape of `x`, which must have `N` axes and some values.

@@ -26,6 +26,13 @@ const NEWTON_FRACTION: u32 = 29;
 /// - Error: none.
 /// - Cost: one [`low_bits`] of 16 bits a value.
 /// - Opens: nothing.
+///
+/// ```
+/// use malod_core::{fixed::encode, ops, twin::Twin};
+/// let whole = ops::floor(&mut Twin::default(), &Twin::input(&[-1.25, -1.0, 2.75].map(encode)))?;
+/// assert_eq!(Twin::values(&whole)?, [-2.0, -1.0, 2.0].map(encode));
+/// # Ok::<(), malod_core::Error>(())
+/// ```
 #[doc(alias = "SFloor")]
 pub fn floor(engine: &mut dyn Engine, x: &Secret) -> Result<Secret> {
     x.clone().minus(&low_bits(engine, x, FRACTION)?)
@@ -84,6 +91,14 @@ pub fn sigmoid(engine: &mut dyn Engine, x: &Secret) -> Result<Secret> {
 /// - Error: 2^-14 + n * 2^-22, plus one unit in the last place.
 /// - Cost: two [`relu`] and nine [`multiply`] a value, and about one [`reciprocal`] a row.
 /// - Opens: nothing.
+///
+/// ```
+/// use malod_core::{fixed::encode, ops, twin::Twin};
+/// let logits = Twin::input(&[7.0, 7.0, 0.0, 3f64.ln()].map(encode)).reshape(&[2, 2])?;
+/// let scores = ops::softmax(&mut Twin::default(), &logits, 16)?;
+/// assert_eq!(Twin::values(&scores)?, [0.5, 0.5, 0.25, 0.75].map(encode));
+/// # Ok::<(), malod_core::Error>(())
+/// ```
 pub fn softmax(engine: &mut dyn Engine, x: &Secret, fraction: u32) -> Result<Secret> {
     check_operands(engine, &[x])?;
     check_within("the number of fraction bits", fraction, FRACTION..=EXP_FRACTION)?;
