@@ -38,14 +38,23 @@
 //! ```
 
 mod basic;
+mod boxes;
 pub(crate) mod layers;
 mod maps;
 pub(crate) mod maths;
+mod nms;
+mod rank;
+mod roi;
 pub(crate) mod tiles;
 
+pub use crate::engine::Group;
 pub(crate) use basic::{check_operands, clamp_each};
 pub use basic::{clamp, is_negative, low_bits, matmul, multiply, relu, select, truncate};
+pub use boxes::{BOX_UNIT, MAX_SIDE, clip_boxes, decode_boxes, encode_coordinate, large_enough};
 pub use layers::Pool;
 pub use malod_kernels::Method;
 pub use maps::{Filters, convolve, linear, max_pool, nearest};
 pub use maths::{ceil, exp, floor, reciprocal, sigmoid, softmax};
+pub use nms::{nms, nms_by_class, nms_revealing};
+pub use rank::top_k;
+pub use roi::{Pooling, bilinear_revealing, roi_align, roi_align_revealing};

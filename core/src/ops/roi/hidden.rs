@@ -1,0 +1,111 @@
+//! Sampling that opens nothing: bilinear weights for every row and column of the atlas, then two matrix products.
+
+use super::{
+    super::tiles::{TILE, fill, ranges, split},
+    Sampling,
+    atlas::Atlas,
+    grid::Regions,
+};
+use crate::{Engine, Result, Secret, engine::Tile, weights::Weights};
+use alloc::vec::Vec;
+use malod_kernels::Geometry;
+
+/// The most fraction bits of a weight. Each one widens a ReLU for every sample and row or column.
+const WEIGHT_FRACTION: u32 = 12;
+
+/// Regions and channels in one tile of the products.
+const TILE_REGIONS: usize = 256;
+const TILE_CHANNELS: usize = 8;
+
+/// `[n, bins, bins, channels]` averages.
+pub(super) fn sample(engine: &mut dyn Engine, atlas: &Atlas, regions: &Regions, sampling: Sampling) -> Result<Secret> {
+    let Sampling { bins, samples, .. } = sampling;
+    let fraction = WEIGHT_FRACTION.min(sampling.spare_bits() / 2);
+    let grid = regions.grid(engine, bins * samples, fraction)?;
+    let n = grid.at.len() / (2 * bins * samples);
+    // A sample that does not count moves clear of the atlas, where all its weights are zero.
+    let at = grid.at.plus(&grid.outside.times((atlas.size[atlas.long_axis()] as i64) << fraction))?;
+
+    let mut result = Secret::zeros(engine.holder(), &[n, bins, bins, atlas.channels]);
+    for tile in ranges(n, n.div_ceil(n.div_ceil(TILE_REGIONS).max(1))) {
+        let mut weights = |axis: usize| {
+            let [start, end] = [tile.start, tile.end].map(|region| (axis * n + region) * bins * samples);
+            weights(engine, &at.pair_slice(start..end), atlas, axis, samples, fraction)
+        };
+        let weights = [weights(0)?, weights(1)?];
+        let pooled = contract(engine, atlas, &weights, sampling, 2 * fraction)?;
+        for (whole, part) in result.parts.iter_mut().zip(&pooled.parts) {
+            whole[tile.start * bins * bins * atlas.channels..][..part.len()].copy_from_slice(part);
+        }
+    }
+    Ok(result)
+}
+
+/// The weight of each cell along one axis of the atlas, summed over the samples of each bin: `[bin, cell]`.
+///
+/// The bilinear weight max(0, 1 - |at - j|) is the second difference in j of relu(at - j).
+fn weights(
+    engine: &mut dyn Engine,
+    at: &Secret,
+    atlas: &Atlas,
+    axis: usize,
+    samples: usize,
+    fraction: u32,
+) -> Result<Secret> {
+    let (cells, reach) = (atlas.size[axis], atlas.size[atlas.long_axis()]);
+    let (bins, knots) = (at.len() / samples, cells + 2);
+    let (bits, holder) = (fraction + (2 * reach).ilog2() + 2, engine.holder());
+    let ring = bits + samples.ilog2();
+    let tiles = split(engine.lanes(), bins, samples * knots, TILE).map(|tile| (tile.clone(), tile.len() * cells));
+    fill(engine, holder, &[bins, cells], tiles, |engine, tile| {
+        let distances = at.gather(&[tile.len() * samples * knots], |i| tile.start * samples + i / knots)?;
+        let distances = distances.add_public(|i| 1u64.wrapping_sub((i % knots) as u64) << fraction);
+        let hats = engine.relu(&distances, bits, ring)?.linear(&[tile.len() * cells], |ramps| {
+            let hat = |ramp: &[u64]| ramp[0].wrapping_add(ramp[2]).wrapping_sub(ramp[1] << 1);
+            let sum = |bin: &[u64], j| bin.chunks(knots).map(|ramp| hat(&ramp[j..])).fold(0, u64::wrapping_add);
+            ramps.chunks(samples * knots).flat_map(|bin| (0..cells).map(move |j| sum(bin, j))).collect()
+        });
+        engine.widen(&hats, ring, 64)
+    })
+}
+
+/// Weighs the atlas along its long axis, which leaves the least to send, and then along the short one.
+fn contract(
+    engine: &mut dyn Engine,
+    atlas: &Atlas,
+    weights: &[Secret; 2],
+    sampling: Sampling,
+    shift: u32,
+) -> Result<Secret> {
+    let (bins, axis, channels) = (sampling.bins, atlas.long_axis(), atlas.channels);
+    let (long, short, rows) = (atlas.size[axis], atlas.size[1 - axis], weights[0].shape()[0]);
+    let n = rows / bins;
+    let swap = |[a, b]: [usize; 2]| if axis == 0 { [a, b] } else { [b, a] };
+    let cells: Vec<_> = (0..long * short).map(|i| swap([i / short, i % short])).collect();
+    let across = transpose(&weights[1 - axis], bins, short)?;
+
+    let blocks = ranges(channels, TILE_CHANNELS).map(|block| (block.clone(), block.len() * rows * bins));
+    let pooled = fill(engine, across.holder(), &[channels * rows * bins], blocks, |engine, block| {
+        let (width, columns) = (block.len(), block.len() * short);
+        let map = Weights::matrix(&transpose(&atlas.read(&cells, block), short, width)?, long, columns);
+        let tile = Tile { geometry: Geometry::matrix(rows, long), bands: 0..rows, columns: 0..columns };
+        let strips = engine.convolve(&weights[axis], &map, &tile, 0, 64)?;
+        let strips = engine.widen(&strips, 64, 64)?;
+        sampling.average(engine, &strips, &across, [n, bins * width, short, bins], shift)
+    })?;
+
+    // From [block][region][long bin][channel][short bin].
+    pooled.gather(&[n, bins, bins, channels], |i| {
+        let (pixel, channel) = (i / channels, i % channels);
+        let [along, beside] = swap([pixel % bins, pixel / bins % bins]);
+        let first = channel / TILE_CHANNELS * TILE_CHANNELS;
+        let row = pixel / (bins * bins) * bins + along;
+        (first * rows + row * TILE_CHANNELS.min(channels - first) + channel - first) * bins + beside
+    })
+}
+
+/// Transposes each of the matrices that `x` holds.
+fn transpose(x: &Secret, rows: usize, columns: usize) -> Result<Secret> {
+    let size = rows * columns;
+    x.gather(&[x.len()], |i| i / size * size + i % rows * columns + i % size / rows)
+}
