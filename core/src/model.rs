@@ -158,7 +158,12 @@ impl Model {
 
     fn pack(manifest: Manifest, values: &Secret) -> Result<Self> {
         manifest.check()?;
-        ensure!(values.len() == manifest.values(), "the model needs {} values, not {}", manifest.values(), values.len());
+        ensure!(
+            values.len() == manifest.values(),
+            "the model needs {} values, not {}",
+            manifest.values(),
+            values.len()
+        );
         let mut end = 0;
         let layers = manifest.layers.iter().map(|layer| {
             let (start, biases) = (end, end + layer.weights());

@@ -1,0 +1,97 @@
+//! From the box head's outputs to the result, and from the opened result to detections.
+
+use super::{Job, Plan, table};
+use crate::{Engine, Result, Secret, fixed, model::Manifest, ops};
+use alloc::vec::Vec;
+
+/// The result's rows: score, label, x1, y1, x2, y2.
+pub(super) const ROWS: usize = 6;
+/// Fraction bits of a score. With 16, confident boxes would tie.
+const SCORE_FRACTION: u32 = 23;
+/// The signed width of a score, or of the difference of two.
+const SCORE_BITS: u32 = SCORE_FRACTION + 2;
+/// What the box head's offsets are divided by.
+const OFFSET_WEIGHTS: [f64; 4] = [10.0, 10.0, 5.0, 5.0];
+/// A detection with a shorter side than this, in pixels, is dropped.
+const MIN_SIDE: f64 = 1e-2;
+/// So many candidates enter NMS, unless the job has more proposals.
+const CANDIDATES: usize = 1000;
+
+/// One object in a picture.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Detection {
+    /// x1, y1, x2 and y2, in pixels of the picture that was shared.
+    pub bounds: [f64; 4],
+    /// The class. It is never 0, the background.
+    pub label: usize,
+    /// The class's probability.
+    pub score: f64,
+}
+
+impl Detection {
+    /// The detections in an opened result, best first.
+    pub fn decode(values: &[u64]) -> Vec<Self> {
+        let slots = values.len() / ROWS;
+        let read = |slot: usize| {
+            let [score, label, corners @ ..]: [u64; ROWS] = core::array::from_fn(|row| values[row * slots + slot]);
+            Self {
+                bounds: corners.map(|corner| fixed::decode(corner) * ops::BOX_UNIT),
+                label: label as usize,
+                score: (score as i64 as f64 / f64::from(1 << SCORE_FRACTION)).min(1.0),
+            }
+        };
+        (0..slots).map(read).filter(|detection| detection.label != 0).collect()
+    }
+}
+
+/// The number of values in the result of any detection with this model. Unused places are zero.
+pub fn output_len(manifest: &Manifest) -> usize {
+    ROWS * manifest.detections
+}
+
+/// How many pairs of region and class enter NMS. A region's scores sum to 1, so few of them can pass the minimum.
+pub(super) fn candidates(job: &Job, regions: usize, classes: usize) -> usize {
+    let passing = ((1.0 / job.min_score.abs()) as usize).min(classes - 1);
+    (regions * passing).min(CANDIDATES.max(job.proposals))
+}
+
+impl Plan {
+    /// [`Op::Detect`](super::Op::Detect).
+    pub(super) fn detections(&self, engine: &mut dyn Engine, inputs: [&Secret; 3], count: usize) -> Result<Secret> {
+        let all = score_candidates(engine, inputs)?;
+        let best = table::best(engine, &all, count, SCORE_BITS)?;
+        let (scores, labels) = (table::row(&best, 0), table::row(&best, 9));
+        let boxes = self.decode(engine, &best, OFFSET_WEIGHTS)?;
+
+        let minimum = fixed::encode_with(self.job.min_score, SCORE_FRACTION);
+        let likely = ops::is_negative(engine, &scores.clone().times(-1).add_public(|_| minimum), SCORE_BITS)?;
+        let large = ops::large_enough(engine, &boxes, MIN_SIDE)?;
+        let valid = ops::multiply(engine, &likely, &large, 0)?;
+        let flags = ops::nms_by_class(engine, &boxes, &labels, &valid, self.manifest.detection_iou)?;
+
+        let kept = table::keep(engine, &table::stack(&[&scores, &labels, &boxes])?, &flags)?;
+        let (slots, used) = (self.manifest.detections, self.manifest.detections.min(count));
+        let result = table::best(engine, &table::rows(&kept, 0..ROWS)?, used, SCORE_BITS)?;
+        let padded = result.gather(&[ROWS, slots], |index| index / slots * used + index % slots % used)?;
+        Ok(padded.times_public(|index| u64::from(index % slots < used)))
+    }
+}
+
+/// A column for each region and class but the background. Rows: score, four offsets, the region's box, label.
+fn score_candidates(engine: &mut dyn Engine, [regions, logits, offsets]: [&Secret; 3]) -> Result<Secret> {
+    let count = regions.shape()[1];
+    let classes = logits.len() / count;
+    let columns = count * (classes - 1);
+    let region = |index: usize| index % columns / (classes - 1);
+    let label = |index: usize| index % (classes - 1) + 1;
+    let pair = |index: usize| region(index) * classes + label(index);
+
+    let scores = ops::softmax(engine, &logits.clone().reshape(&[count, classes])?, SCORE_FRACTION)?;
+    let used = table::row(regions, 4).gather(&[columns], region)?;
+    table::stack(&[
+        &ops::multiply(engine, &scores.gather(&[columns], pair)?, &used, 0)?,
+        &offsets.gather(&[4, columns], |index| pair(index) * 4 + index / columns)?,
+        &regions.gather(&[4, columns], |index| index / columns * count + region(index))?,
+        &Secret::public(engine.holder(), &[columns], |index| label(index) as u64),
+    ])
+}

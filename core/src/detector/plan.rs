@@ -1,0 +1,151 @@
+//! A detector as plain data: every step, shape and ring, fixed before any secret arrives.
+
+use super::{Job, anchors::Anchors, builder::Builder, network};
+use crate::{Result, model::Manifest, ops::Pooling};
+use alloc::vec::Vec;
+use core::fmt;
+use malod_kernels::Geometry;
+
+/// The parts of a detection, in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Stage {
+    /// Lifting and normalising the pixels.
+    Input,
+    /// SecBackbone.
+    Backbone,
+    /// SecFPN.
+    Pyramid,
+    /// SecPG.
+    Proposals,
+    /// SecPF.
+    Filter,
+    /// SecRoIA.
+    RoiAlign,
+    /// SecClassification.
+    Classification,
+    /// Scores, boxes and NMS within each class.
+    Detections,
+}
+
+impl fmt::Display for Stage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Input => "input",
+            Self::Backbone => "backbone",
+            Self::Pyramid => "pyramid",
+            Self::Proposals => "proposals",
+            Self::Filter => "filter",
+            Self::RoiAlign => "roi-align",
+            Self::Classification => "classification",
+            Self::Detections => "detections",
+        })
+    }
+}
+
+/// What a step does. Maps are `[row][column][channel]`; tables have a column for each box.
+#[derive(Clone, Debug)]
+pub enum Op {
+    /// Lifts the pixels, normalises them and pads with zeros.
+    Normalise,
+    /// SConv or SLinear with the manifest's layer of this index, plus the second input if there is one.
+    Convolve(usize, Geometry),
+    /// Turns sums into shares.
+    Activate {
+        /// The signed width of the sums.
+        bits: u32,
+        /// Whether to take a 3x3 SMaxpool of stride 2 first.
+        pool: bool,
+        /// Whether to apply SReLU.
+        relu: bool,
+    },
+    /// SNNI to the step's shape.
+    Resize,
+    /// Every second row and column.
+    Subsample,
+    /// The cells of several maps, one after another.
+    Stack,
+    /// From logits and offsets, the best boxes of each level. Rows: score, x1, y1, x2, y2.
+    Propose {
+        /// Where the boxes start from.
+        anchors: Anchors,
+        /// The signed width of the logits.
+        bits: u32,
+    },
+    /// NMS within each level, then the best of all. Rows: x1, y1, x2, y2, and 1 or 0 for used or not.
+    Filter {
+        /// How many boxes each level has.
+        groups: Vec<usize>,
+        /// The signed width of the scores.
+        bits: u32,
+    },
+    /// From regions and four maps, each region's features.
+    RoiAlign(Pooling),
+    /// From regions, class logits and offsets, the table that [`Detection::decode`](super::Detection::decode) reads.
+    Detect {
+        /// How many pairs of region and class enter NMS.
+        candidates: usize,
+    },
+}
+
+/// One coarse step of a plan.
+#[derive(Clone, Debug)]
+pub struct Step {
+    /// The part of the detector that it belongs to.
+    pub stage: Stage,
+    /// What it does.
+    pub op: Op,
+    /// The earlier steps whose results it reads.
+    pub inputs: Vec<usize>,
+    /// The shape of its result.
+    pub shape: Vec<usize>,
+    /// Its result is right modulo 2^ring, which is as much as its readers need.
+    pub ring: u32,
+}
+
+/// The public schedule of one job on one model. The last step gives the result.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub(super) manifest: Manifest,
+    pub(super) job: Job,
+    pub(super) steps: Vec<Step>,
+}
+
+impl Plan {
+    /// Plans a detection. A layer that is missing, misshapen or unused is an error that names it.
+    pub fn new(manifest: &Manifest, job: &Job) -> Result<Self> {
+        let mut builder = Builder::new(manifest, job)?;
+        network::faster_rcnn(&mut builder)?;
+        builder.finish()
+    }
+
+    /// Plans a ResNet trunk alone, from pixels to its last map. The manifest must have no other layers.
+    pub fn trunk(manifest: &Manifest, height: usize, width: usize) -> Result<Self> {
+        let job = Job::new(height, width);
+        let mut builder = Builder::new(manifest, &job)?;
+        network::backbone(&mut builder)?;
+        builder.finish()
+    }
+
+    /// The steps, in the order that they run.
+    pub fn steps(&self) -> &[Step] {
+        &self.steps
+    }
+
+    /// The stages, in the order that they run.
+    pub fn stages(&self) -> Vec<Stage> {
+        self.steps.chunk_by(|a, b| a.stage == b.stage).map(|steps| steps[0].stage).collect()
+    }
+
+    /// Each use of a layer: its index in the manifest, and the geometry of its input.
+    pub fn convolutions(&self) -> impl Iterator<Item = (usize, Geometry)> {
+        self.steps.iter().filter_map(|step| match step.op {
+            Op::Convolve(layer, geometry) => Some((layer, geometry)),
+            _ => None,
+        })
+    }
+
+    /// The number of values in the result.
+    pub fn output_len(&self) -> usize {
+        self.steps.last().map_or(0, |step| step.shape.iter().product())
+    }
+}

@@ -1,0 +1,164 @@
+//! Runs a plan on any engine.
+
+use super::{Op, PIXEL_BYTES, Plan, Stage, Step, table};
+use crate::{
+    Engine, Error, Result, Secret,
+    error::ensure,
+    fixed::{self, FRACTION},
+    model::{Layer, Model},
+    ops::{
+        self,
+        layers::{Activation, Pool, activate, product},
+    },
+    twin::Twin,
+};
+use alloc::{format, vec, vec::Vec};
+
+/// ResNet's only pooling.
+const POOL: Pool = Pool { kernel: 3, stride: 2, padding: 1 };
+
+/// What a run reports as it goes.
+pub enum Event<'a> {
+    /// A stage begins.
+    Stage(Stage),
+    /// The twin has finished a step. Other engines have no values to show.
+    Value {
+        /// The step.
+        step: &'a Step,
+        /// Its layer, if it is a convolution. The value is then after bias and residual, before any SReLU.
+        layer: Option<&'a Layer>,
+        /// Its result.
+        value: &'a [u64],
+    },
+}
+
+impl Plan {
+    /// Runs every step on [`Job::pixels`](super::Job::pixels) values, dropping each result after its last reader.
+    ///
+    /// The twin stops at a value that is wider than planned, and names the layer. A server that serves clients should
+    /// call [`detect`](super::detect), which first checks the job and the model against the other servers'.
+    pub fn run(
+        &self,
+        engine: &mut dyn Engine,
+        model: &Model,
+        pixels: Secret,
+        observe: &mut dyn FnMut(Event),
+    ) -> Result<Secret> {
+        ensure!(*model.manifest() == self.manifest, "the plan was made for another model");
+        ensure!(pixels.len() == self.job.pixels(), "the job needs {} values, not {}", self.job.pixels(), pixels.len());
+        pixels.expect_holder(engine.holder())?;
+        model.layers.iter().try_for_each(|(_, bias)| bias.expect_holder(engine.holder()))?;
+
+        let mut last_reader = vec![0; self.steps.len()];
+        for (index, step) in self.steps.iter().enumerate() {
+            step.inputs.iter().for_each(|&input| last_reader[input] = index);
+        }
+        let nothing = || Secret::zeros(pixels.holder(), &[0]);
+        let (mut values, mut stage) = (Vec::<Secret>::new(), None);
+        for (index, step) in self.steps.iter().enumerate() {
+            if stage.replace(step.stage) != Some(step.stage) {
+                observe(Event::Stage(step.stage));
+            }
+            let mut inputs: Vec<&Secret> = step.inputs.iter().map(|&input| &values[input]).collect();
+            if inputs.is_empty() {
+                inputs.push(&pixels);
+            }
+            let result = self.apply(engine, model, step, &inputs).map_err(|error| self.locate(error, step))?;
+            if let Ok(value) = Twin::values(&result) {
+                let layer = self.layer_of(step);
+                layer.map_or(Ok(()), |layer| check_width(layer, value))?;
+                observe(Event::Value { step, layer, value });
+            }
+            values.push(result.reshape(&step.shape)?);
+            step.inputs.iter().filter(|&&input| last_reader[input] == index).for_each(|&dead| values[dead] = nothing());
+        }
+        Ok(values.swap_remove(self.steps.len() - 1))
+    }
+
+    /// The largest magnitude that each of the manifest's layers gives on one picture, for calibration.
+    pub fn peaks(&self, twin: &mut Twin, model: &Model, pixels: Secret) -> Result<Vec<u64>> {
+        let mut peaks = vec![0; self.manifest.layers.len()];
+        self.run(twin, model, pixels, &mut |event| {
+            if let Event::Value { step: &Step { op: Op::Convolve(layer, _), .. }, value, .. } = event {
+                peaks[layer] = peak(value).max(peaks[layer]);
+            }
+        })?;
+        Ok(peaks)
+    }
+
+    fn apply(&self, engine: &mut dyn Engine, model: &Model, step: &Step, inputs: &[&Secret]) -> Result<Secret> {
+        let (x, shape, ring) = (inputs[0], &step.shape, step.ring);
+        match step.op {
+            Op::Normalise => self.normalise(engine, x, shape),
+            Op::Convolve(layer, geometry) => {
+                let (weights, bias) = &model.layers[layer];
+                let sums = product(engine, x, geometry, weights, bias, ring)?.reshape(shape)?;
+                inputs[1..]
+                    .iter()
+                    .try_fold(sums, |sums, more| sums.plus(&more.pair_slice(0..more.len()).reshape(shape)?))
+            }
+            Op::Activate { bits, pool, relu } => {
+                activate(engine, x, Activation { bits, pool: pool.then_some(POOL), relu, ring })
+            }
+            Op::Resize => ops::nearest(x, shape[0], shape[1]),
+            Op::Subsample => x.gather(shape, |index| {
+                let (cell, channel) = (index / shape[2], index % shape[2]);
+                2 * (cell / shape[1] * x.shape()[1] + cell % shape[1]) * shape[2] + channel
+            }),
+            Op::Stack => Secret::concat(inputs),
+            Op::Propose { ref anchors, bits } => self.propose(engine, [x, inputs[1]], anchors, bits),
+            Op::Filter { ref groups, bits } => self.filter(engine, x, groups, shape[1], bits),
+            Op::RoiAlign(ref pooling) => {
+                let roi_align = if self.job.reveal_regions { ops::roi_align_revealing } else { ops::roi_align };
+                roi_align(engine, &inputs[1..], &table::rows(x, 0..4)?, pooling)
+            }
+            Op::Detect { candidates } => self.detections(engine, [x, inputs[1], inputs[2]], candidates),
+        }
+    }
+
+    /// (pixel / 65535 - mean) / std, in the top left corner of a map of zeros.
+    fn normalise(&self, engine: &mut dyn Engine, pixels: &Secret, shape: &[usize]) -> Result<Secret> {
+        const PIXEL_BITS: u32 = 8 * PIXEL_BYTES as u32;
+        /// Extra fraction bits of the public factors.
+        const GUARD: u32 = 24;
+        let (mean, std) = (self.manifest.mean, self.manifest.std);
+        let encode = |value| fixed::encode_with(value, FRACTION + GUARD);
+        let factors = std.map(|std| encode(1.0 / (f64::from((1 << PIXEL_BITS) - 1) * std)));
+        let addends = [0, 1, 2].map(|colour| encode(-mean[colour] / std[colour]));
+        let lifted = ops::low_bits(engine, pixels, PIXEL_BITS)?;
+        let scaled = lifted.times_public(|index| factors[index % 3]).add_public(|index| addends[index % 3]);
+        Ok(ops::truncate(engine, &scaled, GUARD)?.linear(shape, |part| {
+            let mut padded = vec![0; shape.iter().product()];
+            for (padded, row) in padded.chunks_mut(3 * shape[1]).zip(part.chunks(3 * self.job.width)) {
+                padded[..row.len()].copy_from_slice(row);
+            }
+            padded
+        }))
+    }
+
+    fn layer_of(&self, step: &Step) -> Option<&Layer> {
+        let Op::Convolve(layer, _) = step.op else { return None };
+        Some(&self.manifest.layers[layer])
+    }
+
+    /// Makes an overflow name its layer, or else its stage.
+    fn locate(&self, mut error: Error, step: &Step) -> Error {
+        if let Error::Overflow { place, .. } = &mut error {
+            let within = || format!("{place} in stage {}", step.stage);
+            *place = self.layer_of(step).map_or_else(within, |layer| layer.name.clone());
+        }
+        error
+    }
+}
+
+fn peak(values: &[u64]) -> u64 {
+    values.iter().map(|&value| (value as i64).unsigned_abs()).fold(0, u64::max)
+}
+
+fn check_width(layer: &Layer, values: &[u64]) -> Result<()> {
+    let needed = u64::BITS + 1 - peak(values).leading_zeros();
+    if needed > layer.bits {
+        return Err(Error::Overflow { place: layer.name.clone(), needed, allowed: layer.bits });
+    }
+    Ok(())
+}

@@ -1,0 +1,53 @@
+//! Manifests of standard architectures, for benchmarks and tests.
+
+use crate::model::{Layer, Manifest};
+use alloc::{format, string::String, vec::Vec};
+
+/// The layers of ResNet-50's trunk, for [`Plan::trunk`](super::Plan::trunk): 31 bits wide, with direct convolutions.
+pub fn resnet50_trunk() -> Manifest {
+    Manifest { layers: bottleneck_trunk(64, [3, 4, 6, 3]), ..Manifest::default() }
+}
+
+/// A whole detector with two classes and a few channels, which runs in moments. It is for tests and examples.
+pub fn tiny_detector() -> Manifest {
+    const WIDTH: usize = 4;
+    let mut layers = bottleneck_trunk(1, [1; 4]);
+    for level in 0..4 {
+        layers.push(layer(format!("backbone.fpn.inner_blocks.{level}"), WIDTH, 1, 4 << level));
+        layers.push(Layer {
+            winograd: level == 0,
+            ..layer(format!("backbone.fpn.layer_blocks.{level}"), WIDTH, 3, WIDTH)
+        });
+    }
+    let heads = [
+        ("rpn.head.conv.0", WIDTH, 3),
+        ("rpn.head.cls_logits", 3, 1),
+        ("rpn.head.bbox_pred", 12, 1),
+        ("roi_heads.box_head.fc6", WIDTH, 7),
+        ("roi_heads.box_head.fc7", WIDTH, 1),
+        ("roi_heads.box_predictor.cls_score", 3, 1),
+        ("roi_heads.box_predictor.bbox_pred", 12, 1),
+    ];
+    layers.extend(heads.map(|(name, outputs, kernel)| layer(name.into(), outputs, kernel, WIDTH)));
+    Manifest { layers, detections: 10, ..Manifest::default() }
+}
+
+fn bottleneck_trunk(stem: usize, depths: [usize; 4]) -> Vec<Layer> {
+    let (mut layers, mut inputs) = (Vec::from([layer("backbone.body.conv1".into(), stem, 7, 3)]), stem);
+    for (index, depth) in depths.into_iter().enumerate() {
+        let width = stem << index;
+        for block in 0..depth {
+            let name = |part| format!("backbone.body.layer{}.{block}.{part}", index + 1);
+            layers.push(layer(name("conv1"), width, 1, inputs));
+            layers.push(layer(name("conv2"), width, 3, width));
+            layers.push(layer(name("conv3"), 4 * width, 1, width));
+            layers.extend((block == 0).then(|| layer(name("downsample.0"), 4 * width, 1, inputs)));
+            inputs = 4 * width;
+        }
+    }
+    layers
+}
+
+fn layer(name: String, outputs: usize, kernel: usize, inputs: usize) -> Layer {
+    Layer { name, outputs, kernel, inputs, winograd: false, bits: 31 }
+}

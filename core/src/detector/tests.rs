@@ -1,0 +1,191 @@
+use super::*;
+use crate::{
+    Error, Result, Sequential,
+    engine::Primitives,
+    fixed::{decode, encode},
+    model::{Manifest, Model},
+    ops::BOX_UNIT,
+    twin::Twin,
+};
+use alloc::{string::ToString, sync::Arc, vec::Vec};
+use rand_chacha::ChaCha8Rng;
+use rand_core::{Rng, SeedableRng};
+
+fn job() -> Job {
+    Job { proposals: 30, min_score: 0.05, ..Job::new(70, 90) }
+}
+
+/// Each step's operation and value, on seeded weights and pixels. The last is the result.
+fn trace(manifest: &Manifest, job: &Job, seed: u64, gain: f64) -> Result<Vec<(Op, Vec<u64>)>> {
+    let mut rng = ChaCha8Rng::seed_from_u64(seed);
+    let scales = manifest.layers.iter().flat_map(|layer| {
+        core::iter::repeat_n(gain * libm::sqrt(layer.outputs as f64 / layer.weights() as f64), layer.values())
+    });
+    let weights: Vec<u64> = scales.map(|scale| encode(scale * f64::from(rng.next_u32() as i32) / 2e9)).collect();
+    let pixels: Vec<u64> = (0..job.pixels()).map(|_| rng.next_u64() >> 48).collect();
+    let (mut twin, mut values) = (Twin::new(Arc::new(Sequential), 1), Vec::new());
+    let model = Model::from_clear(manifest.clone(), &weights)?;
+    let result = Plan::new(manifest, job)?.run(&mut twin, &model, Twin::input(&pixels), &mut |event| {
+        if let Event::Value { step, value, .. } = event {
+            values.push((step.op.clone(), value.to_vec()));
+        }
+    })?;
+    assert_eq!(twin.reveal(&result)?, values[values.len() - 1].1);
+    Ok(values)
+}
+
+/// torchvision's box coder and clipping.
+fn moved(from: [f64; 4], offsets: &[u64], weights: [f64; 2], job: &Job) -> [f64; 4] {
+    core::array::from_fn(|corner| {
+        let axis = corner % 2;
+        let side = from[axis + 2] - from[axis];
+        let centre = from[axis] + side * (0.5 + decode(offsets[axis]) / weights[0]);
+        let half = side * libm::exp(decode(offsets[axis + 2]) / weights[1]).min(62.5) / 2.0;
+        (if corner < 2 { centre - half } else { centre + half }).clamp(0.0, [job.width, job.height][axis] as f64)
+    })
+}
+
+/// torchvision's small-box filter and batched NMS.
+fn survivors(mut all: Vec<Detection>, min_side: f64, iou: f64, most: usize) -> Vec<Detection> {
+    let overlap = |a: [f64; 4], b: [f64; 4]| {
+        [0, 1].map(|axis| (a[axis + 2].min(b[axis + 2]) - a[axis].max(b[axis])).max(0.0)).iter().product::<f64>()
+    };
+    all.retain(|Detection { bounds: [x1, y1, x2, y2], .. }| (x2 - x1).min(y2 - y1) >= min_side);
+    all.sort_by(|a, b| b.score.total_cmp(&a.score));
+    let mut kept: Vec<Detection> = Vec::new();
+    for next in all {
+        let suppresses = |&Detection { bounds: a, label, .. }: &Detection| {
+            let b = next.bounds;
+            label == next.label && overlap(a, b) > iou * (overlap(a, a) + overlap(b, b) - overlap(a, b))
+        };
+        if kept.len() < most && !kept.iter().any(suppresses) {
+            kept.push(next);
+        }
+    }
+    kept
+}
+
+fn assert_close(found: [f64; 4], expected: [f64; 4]) {
+    assert!((0..4).all(|corner| (found[corner] - expected[corner]).abs() < 0.1), "{found:?} is not {expected:?}");
+}
+
+/// Checks regions and detections against floating-point post-processing of the same head outputs.
+fn check_post_processing(job: &Job, seed: u64) -> [usize; 2] {
+    let manifest = tiny_detector();
+    let (values, plan) = (trace(&manifest, job, seed, 1.5).unwrap(), Plan::new(&manifest, job).unwrap());
+    let inputs = |step: usize| plan.steps[step].inputs.iter().map(|&input| &values[input].1).collect::<Vec<_>>();
+
+    let propose = values.iter().position(|(op, _)| matches!(op, Op::Propose { .. })).unwrap();
+    let (Op::Propose { anchors, .. }, head) = (&values[propose].0, inputs(propose)) else { unreachable!() };
+    let (mut boxes, mut proposals) = (anchors.boxes().zip(head[0]).zip(head[1].chunks(4)), Vec::new());
+    for (label, count) in anchors.counts().enumerate() {
+        let mut level: Vec<_> = boxes.by_ref().take(count).collect();
+        level.sort_by_key(|&((_, &logit), _)| -(logit as i64));
+        proposals.extend(level.iter().take(job.proposals).map(|&((anchor, &logit), offsets)| Detection {
+            bounds: moved(anchor, offsets, [1.0; 2], job),
+            label,
+            score: decode(logit),
+        }));
+    }
+    let regions = survivors(proposals, 1e-3, manifest.proposal_iou, job.proposals);
+
+    let head = inputs(values.len() - 1);
+    let count = head[0].len() / 5;
+    assert_eq!(head[0][4 * count..].iter().sum::<u64>(), regions.len() as u64);
+    let mut candidates = Vec::new();
+    for (index, region) in regions.iter().enumerate() {
+        let from = [0, 1, 2, 3].map(|row| decode(head[0][row * count + index]) * BOX_UNIT);
+        assert_close(from, region.bounds);
+        let powers = [0, 1, 2].map(|label| libm::exp(decode(head[1][3 * index + label])));
+        candidates.extend([1, 2].map(|label| Detection {
+            bounds: moved(from, &head[2][4 * (3 * index + label)..], [10.0, 5.0], job),
+            label,
+            score: powers[label] / powers.iter().sum::<f64>(),
+        }));
+    }
+    candidates.retain(|candidate| candidate.score > job.min_score);
+    let expected = survivors(candidates, 1e-2, manifest.detection_iou, manifest.detections);
+
+    let result = &values[values.len() - 1].1;
+    let found = Detection::decode(result);
+    assert_eq!((result.len(), found.len()), (output_len(&manifest), expected.len()));
+    assert!(result.chunks(manifest.detections).all(|row| row[found.len()..].iter().all(|&unused| unused == 0)));
+    for (found, expected) in found.iter().zip(&expected) {
+        assert_close(found.bounds, expected.bounds);
+        assert!(found.label == expected.label && (found.score - expected.score).abs() < 1e-3);
+    }
+    [regions.len(), found.len()]
+}
+
+#[test]
+fn post_processing_is_torchvisions() {
+    for seed in 0..4 {
+        assert!(check_post_processing(&job(), seed)[1] > 0);
+    }
+}
+
+#[test]
+fn unused_places_stay_empty() {
+    assert_eq!(check_post_processing(&Job { min_score: 1.0, ..job() }, 0)[1], 0);
+    assert!((1..=2).contains(&check_post_processing(&Job { proposals: 1, ..job() }, 0)[1]));
+    assert!(check_post_processing(&Job { height: 1, width: 1, proposals: 100, ..job() }, 0)[0] < 100);
+}
+
+#[test]
+fn an_overflow_names_its_layer() {
+    let error = trace(&tiny_detector(), &job(), 0, 1e5).unwrap_err();
+    assert!(matches!(&error, Error::Overflow { place, .. } if place == "backbone.body.conv1"), "{error}");
+}
+
+#[test]
+fn every_faulty_layer_is_named() {
+    let complaint = |manifest: &Manifest| Plan::new(manifest, &job()).unwrap_err().to_string();
+    for (index, layer) in tiny_detector().layers.iter().enumerate() {
+        let [mut missing, mut misshapen, mut doubled] = [(); 3].map(|()| tiny_detector());
+        missing.layers.remove(index);
+        misshapen.layers[index].inputs += 1;
+        doubled.layers.push(layer.clone());
+        for manifest in [missing, misshapen, doubled] {
+            assert!(complaint(&manifest).contains(&layer.name), "{}: {}", layer.name, complaint(&manifest));
+        }
+    }
+}
+
+#[test]
+fn the_resnet50_trunk_has_its_published_size() {
+    let manifest = resnet50_trunk();
+    let plan = Plan::trunk(&manifest, 224, 224).unwrap();
+    let products = plan.convolutions().map(|(layer, geometry)| {
+        manifest.layers[layer].weights() as u64 * geometry.output_size().iter().product::<usize>() as u64
+    });
+    assert_eq!((products.sum::<u64>() / 1_000_000, plan.output_len()), (4087, 7 * 7 * 2048));
+}
+
+#[test]
+fn jobs_outside_the_limits_are_refused() {
+    let sizes = [[0, 9], [9, 8193], [4096, 4096], [usize::MAX; 2]].map(|[height, width]| Job::new(height, width));
+    let counts = [0, Job::MAX_PROPOSALS + 1].map(|proposals| Job { proposals, ..job() });
+    let scores = [-0.1, 1.1, f64::NAN].map(|min_score| Job { min_score, ..job() });
+    for job in sizes.iter().chain(&counts).chain(&scores) {
+        assert!(matches!(Plan::new(&tiny_detector(), job), Err(Error::Invalid(_))), "{job:?}");
+    }
+}
+
+#[test]
+fn the_agreed_bytes_cover_job_and_manifest() {
+    let changes: [fn(&mut Job, &mut Manifest); 8] = [
+        |job, _| job.nonce[31] = 1,
+        |job, _| core::mem::swap(&mut job.height, &mut job.width),
+        |job, _| job.reveal_regions = true,
+        |job, _| job.min_score = 0.5,
+        |_, manifest| manifest.layers[3].bits -= 1,
+        |_, manifest| manifest.layers.swap(1, 2),
+        |_, manifest| manifest.anchor_sizes[4][0] = 500.0,
+        |_, manifest| manifest.detection_iou = 0.4,
+    ];
+    for change in changes {
+        let (mut other, mut manifest) = (job(), tiny_detector());
+        change(&mut other, &mut manifest);
+        assert_ne!(other.to_bytes(&manifest), job().to_bytes(&tiny_detector()));
+    }
+}
