@@ -1,7 +1,10 @@
 //! What can go wrong. No error holds a secret.
 
 use crate::{LinkError, Message, ServerId};
-use alloc::string::String;
+use alloc::{
+    string::{String, ToString},
+    vec::Vec,
+};
 
 /// The result of anything in this crate that can fail.
 pub type Result<T> = core::result::Result<T, Error>;
@@ -10,12 +13,17 @@ pub type Result<T> = core::result::Result<T, Error>;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     /// A message and its vouchers disagree. Any one of the servers involved may be at fault.
-    #[error("cheating detected: a {kind:?} message from {sender} to {receiver} differs from what was vouched for")]
+    #[error(
+        "cheating detected: a {kind:?} message from {sender} to {receiver} differs from what {} vouched for",
+        list(vouchers)
+    )]
     Cheating {
         /// The round.
         kind: Message,
         /// Who sent the value.
         sender: ServerId,
+        /// Who vouched for it.
+        vouchers: Vec<ServerId>,
         /// Who checked it.
         receiver: ServerId,
     },
@@ -52,6 +60,10 @@ pub enum Error {
         /// Signed width that was planned.
         allowed: u32,
     },
+}
+
+fn list(servers: &[ServerId]) -> String {
+    servers.iter().map(ServerId::to_string).collect::<Vec<_>>().join(" and ")
 }
 
 impl Error {

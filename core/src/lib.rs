@@ -13,6 +13,8 @@ pub use id::ServerId;
 pub use rand_core;
 
 #[cfg(feature = "alloc")]
+pub mod client;
+#[cfg(feature = "alloc")]
 pub mod cost;
 #[cfg(feature = "alloc")]
 pub mod detector;
@@ -29,6 +31,8 @@ pub mod ops;
 #[cfg(feature = "alloc")]
 mod secret;
 #[cfg(feature = "alloc")]
+mod server;
+#[cfg(feature = "alloc")]
 pub mod twin;
 #[cfg(feature = "alloc")]
 mod weights;
@@ -39,4 +43,5 @@ pub use {
     error::{Error, Result},
     host::{Link, LinkError, Message, Sequential, Task, Workers},
     secret::{Holder, Secret},
+    server::{Server, Traffic},
 };

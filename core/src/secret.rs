@@ -106,7 +106,9 @@ impl Secret {
 
     /// Every value times a public integer.
     pub fn times(mut self, factor: i64) -> Self {
-        self.parts.iter_mut().for_each(|part| update(part, [], |value, []: [u64; 0]| value.wrapping_mul(factor as u64)));
+        self.parts
+            .iter_mut()
+            .for_each(|part| update(part, [], |value, []: [u64; 0]| value.wrapping_mul(factor as u64)));
         self
     }
 

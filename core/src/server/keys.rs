@@ -1,0 +1,151 @@
+//! A job's keys: how the servers make them, and the masks and digests that come from them.
+
+use super::{Traffic, ring::Ring};
+use crate::{Error, Link, Message, Result, ServerId};
+use aes::{
+    Aes128, Block,
+    cipher::{BlockCipherEncrypt, KeyInit},
+};
+use alloc::{vec, vec::Vec};
+use bytemuck::cast_slice_mut;
+use core::array;
+use polyval::{Polyval, universal_hash::UniversalHash};
+use rand_core::CryptoRng;
+use sha3::{Digest, Sha3_256};
+use zeroize::Zeroizing;
+
+/// Bytes of a SHA3-256 hash, and of a contribution to a key.
+pub const HASH: usize = 32;
+/// Bytes of a voucher's digest.
+pub const DIGEST: usize = 16;
+
+pub type Hash = [u8; HASH];
+
+/// SHA3-256 of length-prefixed fields.
+pub fn hash(fields: &[&[u8]]) -> Hash {
+    let mut hasher = Sha3_256::new();
+    for field in fields {
+        hasher.update((field.len() as u64).to_le_bytes());
+        hasher.update(field);
+    }
+    hasher.finalize().into()
+}
+
+/// Agrees on `job`, and makes this server's three keys from the randomness of all their holders.
+///
+/// Each peer gets the contributions to, and then a hash of, only the two keys that it also holds.
+pub fn agree_on_keys(
+    id: ServerId,
+    link: &mut dyn Link,
+    rng: &mut impl CryptoRng,
+    job: &Hash,
+) -> Result<(Zeroizing<[Hash; 3]>, Traffic)> {
+    let mut own = Zeroizing::new([[0; HASH]; 3]);
+    rng.fill_bytes(own.as_flattened_mut());
+    let hello = Zeroizing::new([0, 1, 2].map(|peer| {
+        let [first, second] = common_slots(id, peer);
+        [*job, own[first], own[second]]
+    }));
+    let mut heard = Zeroizing::new([[[0; HASH]; 3]; 3]);
+    let send = hello.each_ref().map(|hello| hello.as_flattened());
+    link.exchange(Message::Hello, send, heard.each_mut().map(|hello| hello.as_flattened_mut()))?;
+    expect_equal(id, "the job", &[*job; 3], &heard.each_ref().map(|hello| hello[0]))?;
+
+    let keys = Zeroizing::new(array::from_fn(|key| {
+        let mut contributions = Zeroizing::new([[0; HASH]; 4]);
+        contributions[id.index()] = own[key];
+        for peer in 0..3 {
+            if let Some(place) = common_slots(id, peer).iter().position(|&slot| slot == key) {
+                contributions[id.peers()[peer].index()] = heard[peer][1 + place];
+            }
+        }
+        hash(&[b"malod key", job, &[id.peers()[key].index() as u8], contributions.as_flattened()])
+    }));
+    let confirmations = for_each_peer(id, b"malod confirm", &keys);
+    compare(id, link, Message::Confirm, "their keys", &confirmations)?;
+    Ok((keys, Traffic { bytes_sent: 3 * 4 * HASH as u64, rounds: 2 }))
+}
+
+/// For each peer, a hash of the two of `held` (keys, or digests of shares) that it holds too.
+pub fn for_each_peer(id: ServerId, purpose: &[u8], held: &[Hash; 3]) -> [Hash; 3] {
+    array::from_fn(|peer| {
+        let [first, second] = common_slots(id, peer);
+        hash(&[purpose, &held[first], &held[second]])
+    })
+}
+
+/// One round in which each peer must send the hash that it is sent.
+pub fn compare(id: ServerId, link: &mut dyn Link, kind: Message, what: &'static str, own: &[Hash; 3]) -> Result<()> {
+    let mut theirs = [[0; HASH]; 3];
+    link.exchange(kind, own.each_ref().map(|hash| &hash[..]), theirs.each_mut().map(|hash| &mut hash[..]))?;
+    expect_equal(id, what, own, &theirs)
+}
+
+fn expect_equal(id: ServerId, what: &'static str, own: &[Hash; 3], theirs: &[Hash; 3]) -> Result<()> {
+    match (0..3).find(|&peer| !same(&own[peer], &theirs[peer])) {
+        Some(peer) => Err(Error::Mismatch { what, servers: [id, id.peers()[peer]] }),
+        None => Ok(()),
+    }
+}
+
+/// Compares in a time that does not tell where the first difference lies.
+pub fn same(a: &[u8], b: &[u8]) -> bool {
+    subtle::ConstantTimeEq::ct_eq(a, b).into()
+}
+
+/// The slots of the two keys or shares that a peer holds too, in an order that both agree on.
+fn common_slots(id: ServerId, peer: usize) -> [usize; 2] {
+    let mut slots = [(peer + 1) % 3, (peer + 2) % 3];
+    slots.sort_by_key(|&slot| id.peers()[slot]);
+    slots
+}
+
+/// One lane's keys. The ciphers and hashes wipe themselves when dropped.
+pub struct Keys {
+    id: ServerId,
+    ciphers: [Aes128; 3],
+    hashes: [Polyval; 3],
+    /// Advances alike at all four servers, so that no two masks share a counter block.
+    draws: u64,
+}
+
+impl Keys {
+    pub fn for_lane(id: ServerId, job_keys: &[Hash; 3], lane: usize) -> Self {
+        let keys =
+            Zeroizing::new(job_keys.each_ref().map(|key| hash(&[b"malod lane", key, &(lane as u64).to_le_bytes()])));
+        let halves = |slot: usize| keys[slot].as_chunks::<16>().0;
+        Self {
+            id,
+            ciphers: array::from_fn(|slot| Aes128::new((&halves(slot)[0]).into())),
+            hashes: array::from_fn(|slot| Polyval::new((&halves(slot)[1]).into())),
+            draws: 0,
+        }
+    }
+
+    /// The next mask under `key`: AES-128 in counter mode. All four servers must ask; the one that lacks the key
+    /// gets an empty vector.
+    pub fn draw<R: Ring>(&mut self, key: ServerId, len: usize) -> Vec<R> {
+        self.draws += 1;
+        let Some(slot) = self.id.slot(key) else { return Vec::new() };
+        let mut mask = vec![R::zeroed(); len.next_multiple_of(16 / size_of::<R>())];
+        let mut counter = u128::from(self.draws) << 64;
+        // Counters are encrypted while they are still in the first-level cache.
+        for blocks in cast_slice_mut::<R, [u8; 16]>(&mut mask).chunks_mut(1024) {
+            for block in &mut *blocks {
+                *block = counter.to_le_bytes();
+                counter += 1;
+            }
+            self.ciphers[slot].encrypt_blocks(Block::cast_slice_from_core_mut(blocks));
+        }
+        mask.truncate(len);
+        mask
+    }
+
+    /// POLYVAL of a message from `sender`, under the key that it lacks. It never sees such a digest, and the
+    /// length is public, so the key serves for the whole job.
+    pub fn digest(&self, sender: ServerId, message: &[u8]) -> [u8; DIGEST] {
+        let mut hash = self.hashes[self.id.slot(sender).expect("a sender does not vouch for itself")].clone();
+        hash.update_padded(message);
+        hash.finalize().into()
+    }
+}

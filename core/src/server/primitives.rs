@@ -1,0 +1,119 @@
+//! The engine's primitives, on shares.
+
+use super::{
+    Server, keys,
+    ring::{Terms, slices},
+};
+use crate::{
+    Holder, Message, Result, Secret,
+    engine::{Group, Job, Primitives, Tile},
+    weights::Weights,
+};
+use alloc::{borrow::Cow, vec, vec::Vec};
+use malod_kernels::{from_plane, gemm};
+
+impl Primitives for Server {
+    fn holder(&self) -> Holder {
+        Holder::Server(self.id())
+    }
+
+    fn lanes(&self) -> usize {
+        self.lanes.len()
+    }
+
+    fn parallel(&mut self, jobs: Vec<Job<'_>>) -> Result<()> {
+        self.fork(jobs, |server, job| job(server))
+    }
+
+    fn multiply(&mut self, x: &Secret, y: &Secret, shift: u32) -> Result<Secret> {
+        self.finish_product(Terms::product(slices(&x.parts), slices(&y.parts)), shift)
+    }
+
+    fn matmul(&mut self, x: &Secret, y: &Secret, [batch, m, k, n]: [usize; 4], shift: u32) -> Result<Secret> {
+        let terms = Terms::bilinear(slices(&x.parts), slices(&y.parts), |x, y| {
+            let mut out = vec![0; batch * m * n];
+            for i in 0..batch {
+                gemm(&x[i * m * k..][..m * k], &y[i * k * n..][..k * n], &mut out[i * m * n..][..m * n], [m, k, n]);
+            }
+            out
+        });
+        self.finish_product(terms, shift)
+    }
+
+    fn truncate(&mut self, x: &Secret, shift: u32) -> Result<Secret> {
+        let shares = self.lane().truncate(half(x).into_owned(), shift)?;
+        Ok(self.flat(shares))
+    }
+
+    fn low_bits(&mut self, x: &Secret, bits: u32) -> Result<Secret> {
+        let shares = self.lane().low_bits(half(x).into_owned(), bits)?;
+        Ok(self.flat(shares))
+    }
+
+    fn is_negative(&mut self, x: &Secret, bits: u32) -> Result<Secret> {
+        let lane = self.lane();
+        let sign = lane.negative(&half(x), bits)?;
+        let sign = lane.integers(from_plane(&sign, x.len()), 64)?;
+        let shares = lane.share(sign, 64)?;
+        Ok(self.flat(shares))
+    }
+
+    fn relu(&mut self, x: &Secret, bits: u32, ring: u32) -> Result<Secret> {
+        let half = self.lane().relu(&half(x), bits, ring)?;
+        Ok(self.flat_pair(half))
+    }
+
+    fn widen(&mut self, x: &Secret, from: u32, ring: u32) -> Result<Secret> {
+        let shares = self.lane().widen(half(x).into_owned(), from, ring)?;
+        Ok(self.flat(shares))
+    }
+
+    fn convolve(&mut self, x: &Secret, weights: &Weights, tile: &Tile, shift: u32, ring: u32) -> Result<Secret> {
+        weights.holder.eq(&self.holder()).then_some(()).ok_or(crate::Error::ForeignShares)?;
+        let (lane, shift) = (self.lane(), shift + tile.geometry.method.extra_bits());
+        let mut half = lane.weighted(slices(&x.parts), &weights.filters, tile, ring + shift)?;
+        lane.shift_right(&mut half, 0, shift, ring);
+        Ok(self.flat_pair(half))
+    }
+
+    fn top_k(&mut self, table: &Secret, groups: &[Group], bits: u32) -> Result<Secret> {
+        self.rank(table, groups, bits)
+    }
+
+    fn suppress(&mut self, margins: &Secret, bits: u32, valid: &Secret, groups: &[usize]) -> Result<Secret> {
+        self.greedy(margins, bits, valid, groups)
+    }
+
+    fn reveal(&mut self, x: &Secret) -> Result<Vec<u64>> {
+        self.lane().open(Message::Reveal, half(x).into_owned())
+    }
+
+    fn agree(&mut self, bytes: &[u8]) -> Result<()> {
+        self.lane().compare("a public result", &[keys::hash(&[b"malod public", bytes]); 3])
+    }
+}
+
+impl Server {
+    fn finish_product(&mut self, terms: Terms<u64>, shift: u32) -> Result<Secret> {
+        let lane = self.lane();
+        let shares = if shift == 0 {
+            lane.reshare(Message::Product, terms, 64)?
+        } else {
+            let half = lane.pair_up(Message::Pair, terms, 64)?;
+            lane.truncate(half, shift)?
+        };
+        Ok(self.flat(shares))
+    }
+
+    fn flat_pair(&self, half: Vec<u64>) -> Secret {
+        Secret { holder: Holder::Pair(self.id()), shape: vec![half.len()], parts: vec![half] }
+    }
+}
+
+/// This server's half of a tensor in either form.
+fn half(x: &Secret) -> Cow<'_, [u64]> {
+    match &x.parts[..] {
+        [half] => Cow::Borrowed(half),
+        shares => Cow::Owned(super::ring::half(slices(shares))),
+    }
+}

@@ -1,0 +1,135 @@
+//! The rings that protocols compute in, and a server's three ways of holding a vector over one.
+
+use alloc::vec::Vec;
+use bytemuck::{Pod, Zeroable};
+use core::array;
+use malod_kernels::{map, update};
+
+const _: () = assert!(cfg!(target_endian = "little"), "words travel as they lie in memory");
+
+pub trait Ring: Pod + Send + Sync {
+    fn add(self, other: Self) -> Self;
+    fn sub(self, other: Self) -> Self;
+    fn mul(self, other: Self) -> Self;
+    fn narrow(word: u64) -> Self;
+    fn word(self) -> u64;
+
+    /// Bytes on the wire of an element that matters only modulo 2^ring.
+    fn wire(ring: u32) -> usize {
+        if size_of::<Self>() == 8 { ring.div_ceil(8) as usize } else { size_of::<Self>() }
+    }
+}
+
+macro_rules! ring {
+    ($type:ty, $add:expr, $sub:expr, $mul:expr, $narrow:expr, $word:expr) => {
+        impl Ring for $type {
+            #[inline(always)]
+            fn add(self, other: Self) -> Self {
+                $add(self, other)
+            }
+            #[inline(always)]
+            fn sub(self, other: Self) -> Self {
+                $sub(self, other)
+            }
+            #[inline(always)]
+            fn mul(self, other: Self) -> Self {
+                $mul(self, other)
+            }
+            #[inline(always)]
+            fn narrow(word: u64) -> Self {
+                $narrow(word)
+            }
+            #[inline(always)]
+            fn word(self) -> u64 {
+                $word(self)
+            }
+        }
+    };
+    ($($type:ty),*) => {
+        $(ring!($type, Self::wrapping_add, Self::wrapping_sub, Self::wrapping_mul, |word| word as Self, u64::from);)*
+    };
+}
+ring!(u16, u32, u64);
+ring!(Bits, Bits::xor, Bits::xor, |a: Bits, b: Bits| Bits(a.0 & b.0), Bits, |bits: Bits| bits.0);
+
+/// 64 bits side by side: adding is XOR and multiplying is AND.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Bits(pub u64);
+
+impl Bits {
+    #[inline(always)]
+    fn xor(self, other: Self) -> Self {
+        Self(self.0 ^ other.0)
+    }
+}
+
+/// 2^bits - 1, for 1 to 64 bits.
+pub fn low_mask(bits: u32) -> u64 {
+    u64::MAX >> (64 - bits)
+}
+
+/// Adds `addend` to `sum`, where an empty vector stands for zeros.
+pub fn accumulate<R: Ring>(sum: &mut Vec<R>, addend: Vec<R>) {
+    if sum.is_empty() {
+        *sum = addend;
+    } else if !addend.is_empty() {
+        update(sum, [&addend[..]], |a, [b]| a.add(b));
+    }
+}
+
+/// Server i's replicated shares i^1, i^2 and i^3. The sum of the last two is its half of the pair form.
+pub type Shares<R> = [Vec<R>; 3];
+
+pub fn slices<R>(shares: &[Vec<R>]) -> [&[R]; 3] {
+    array::from_fn(|slot| &shares[slot][..])
+}
+
+pub fn half<R: Ring>([_, second, third]: [&[R]; 3]) -> Vec<R> {
+    map([second, third], |[a, b]| a.add(b))
+}
+
+/// A value as a sum of six terms, each known to two servers. Server i has those that it knows with i^1, i^2 and
+/// i^3. An empty one is zero at every server, and costs nothing.
+pub struct Terms<R>(pub [Vec<R>; 3]);
+
+impl<R: Ring> Terms<R> {
+    /// The terms of any bilinear map of shares:
+    /// xy = (x0+x1)(y0+y1) + (x2+x3)(y2+y3) + (x0+x2)(y0+y2) + (x1+x3)(y1+y3) - (x0-x3)(y0-y3) - (x1-x2)(y1-y2).
+    pub fn bilinear([x1, x2, x3]: [&[R]; 3], [y1, y2, y3]: [&[R]; 3], apply: impl Fn(&[R], &[R]) -> Vec<R>) -> Self {
+        let sum = |a, b| map([a, b], |[a, b]: [R; 2]| a.add(b));
+        let difference = |a, b| map([a, b], |[a, b]: [R; 2]| a.sub(b));
+        Self([
+            apply(&sum(x2, x3), &sum(y2, y3)),
+            apply(&sum(x1, x3), &sum(y1, y3)),
+            apply(&difference(x2, x1), &difference(y1, y2)),
+        ])
+    }
+
+    /// The terms of an element-wise product of shares.
+    pub fn product(x: [&[R]; 3], y: [&[R]; 3]) -> Self {
+        Self::bilinear(x, y, |x, y| map([x, y], |[x, y]| x.mul(y)))
+    }
+
+    /// A value in pair form.
+    pub fn pair(half: Vec<R>) -> Self {
+        Self([half, Vec::new(), Vec::new()])
+    }
+
+    /// Zero, ready for [`Self::add_cross`].
+    pub fn straddling(len: usize) -> Self {
+        Self([Vec::new(), alloc::vec![R::zeroed(); len], alloc::vec![R::zeroed(); len]])
+    }
+
+    /// Adds this pair's half of `own` times the other pair's half of `other`, both just shared from pair form.
+    /// The other pair's call must mirror this one, so that both mean the same product.
+    pub fn add_cross(&mut self, own: [&[R]; 3], other: [&[R]; 3]) {
+        update(&mut self.0[1], [own[2], other[0]], |sum, [a, b]| sum.add(a.mul(b)));
+        update(&mut self.0[2], [own[1], other[0]], |sum, [a, b]| sum.add(a.mul(b)));
+    }
+
+    pub fn plus(mut self, other: Self) -> Self {
+        self.0.iter_mut().zip(other.0).for_each(|(sum, addend)| accumulate(sum, addend));
+        self
+    }
+}
