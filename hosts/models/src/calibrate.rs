@@ -1,7 +1,7 @@
 //! Chooses each layer's bit width and convolution method.
 
 use crate::probes::{SIDE, probes};
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use malod_core::detector::{Job, Plan};
 use malod_core::model::{MAX_BITS, Manifest, Model};
 use malod_core::{Error, fixed, twin::Twin};
@@ -10,7 +10,7 @@ use std::thread;
 /// Every layer can hold 2^4 times the largest value that the probes gave it.
 const HEADROOM_BITS: u32 = 4;
 /// A layer that the probes barely excite is still given room for this.
-const LEAST_PEAK: u64 = 4 * fixed::ONE;
+const LEAST_PEAK: u64 = 8 * fixed::ONE;
 /// Regions that each probe sends through the box head.
 const PROPOSALS: usize = 8;
 /// Winograd's method quadruples the stored weights, which pays on maps with this many cells.
@@ -21,19 +21,17 @@ const TYPICAL_SIZE: [usize; 2] = [320, 448];
 /// Checks the architecture and fills in `bits` and `winograd`. Returns each layer's peak on the probes.
 pub fn calibrate(manifest: &mut Manifest, weights: &[u64]) -> Result<Vec<f64>> {
     let typical = Plan::new(manifest, &Job::new(TYPICAL_SIZE[0], TYPICAL_SIZE[1]))?;
+    // With the headroom held back, the twin stops at the first layer that would lack it.
+    manifest.layers.iter_mut().for_each(|layer| layer.bits = MAX_BITS - HEADROOM_BITS);
     let peaks = match peaks(manifest, weights) {
-        Err(Error::Overflow { place, .. }) => bail!("layer {place} overflows on the calibration pictures"),
+        Err(Error::Overflow { place, needed, allowed }) => {
+            bail!("{place} overflows: on the calibration pictures it needs {needed} bits, and {allowed} is the most")
+        }
         peaks => peaks?,
     };
-    // In the network's order, so that the first layer to outgrow its room is the one named.
-    for (index, _) in typical.convolutions() {
-        let layer = &mut manifest.layers[index];
-        layer.bits = peaks[index].max(LEAST_PEAK).ilog2() + 2 + HEADROOM_BITS;
-        let (name, peak, room) = (&layer.name, fixed::decode(peaks[index]), 1 << HEADROOM_BITS);
-        ensure!(
-            layer.bits <= MAX_BITS,
-            "layer {name} overflows: it reaches {peak:.2e}, which leaves less than {room}x headroom in {MAX_BITS} bits"
-        );
+    for (layer, &peak) in manifest.layers.iter_mut().zip(&peaks) {
+        let signed_width = peak.max(LEAST_PEAK).ilog2() + 2;
+        layer.bits = signed_width + HEADROOM_BITS;
     }
     choose_winograd(manifest, &typical);
     Ok(peaks.into_iter().map(fixed::decode).collect())

@@ -132,7 +132,7 @@ fn a_model_scaled_until_it_overflows_is_refused_by_layer() {
         let scaled = |power| scaled(&format!("{layer}.weight"), 2f32.powi(power));
         assert!(load_with(&scaled(10), "").is_ok());
         for power in [21, 23, 25, 40] {
-            assert_refused(&scaled(power), "", &format!("layer {layer} overflows"));
+            assert_refused(&scaled(power), "", &format!("{layer} overflows"));
         }
     }
 }

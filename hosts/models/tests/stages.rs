@@ -8,6 +8,8 @@ use malod_core::{fixed, model::Model, ops::BOX_UNIT, twin::Twin};
 use safetensors::SafeTensors;
 use std::{collections::HashMap, path::PathBuf};
 
+const PROPOSALS: usize = 12;
+
 /// A tensor of torchvision's, with its channels last if it is a map.
 fn expected(file: &SafeTensors, name: &str) -> Vec<f64> {
     let view = file.tensor(name).unwrap();
@@ -22,10 +24,10 @@ fn transposed(values: &[f64], rows: usize) -> Vec<f64> {
 
 /// The twin's values, under the names that torchvision's have.
 fn stages(imported: malod_models::Model, pixels: &[f64]) -> Result<HashMap<String, Vec<f64>>> {
-    let plan = Plan::new(&imported.manifest, &Job { proposals: 12, min_score: 0.05, ..Job::new(60, 90) })?;
+    let plan = Plan::new(&imported.manifest, &Job { proposals: PROPOSALS, min_score: 0.05, ..Job::new(60, 90) })?;
     let model = Model::from_clear(imported.manifest, &imported.weights)?;
     let pixels: Vec<u64> = pixels.iter().map(|&byte| byte as u64 * 257).collect();
-    let mut stages = HashMap::new();
+    let (mut stages, mut used) = (HashMap::new(), PROPOSALS);
     let result = plan.run(&mut Twin::default(), &model, Twin::input(&pixels), &mut |event| {
         let Event::Value { step, layer, value } = event else { return };
         let mut values: Vec<f64> = value.iter().map(|&word| fixed::decode(word)).collect();
@@ -41,7 +43,8 @@ fn stages(imported: malod_models::Model, pixels: &[f64]) -> Result<HashMap<Strin
             (_, [.., "cls_logits"]) => "logits".into(),
             (_, ["rpn", _, "bbox_pred"]) => "deltas".into(),
             (Op::Filter { .. }, _) => {
-                values = transposed(&values[..4 * step.shape[1]], 4).iter().map(|value| value * BOX_UNIT).collect();
+                used = value[4 * PROPOSALS..].iter().sum::<u64>() as usize;
+                values = transposed(&values[..4 * PROPOSALS], 4).iter().map(|value| value * BOX_UNIT).collect();
                 "proposals".into()
             }
             (_, [.., "cls_score"]) => "class_logits".into(),
@@ -49,6 +52,8 @@ fn stages(imported: malod_models::Model, pixels: &[f64]) -> Result<HashMap<Strin
             _ if step.stage == Stage::RoiAlign => "regions".into(),
             _ => return,
         };
+        // torchvision has no rows for the places that NMS left unused.
+        values.truncate(values.len() * used / PROPOSALS);
         stages.insert(name, values);
     })?;
     let found = Detection::decode(Twin::values(&result)?);
@@ -66,7 +71,12 @@ fn matches_torchvision(name: &str) -> Result<()> {
     let ours = stages(imported, &expected(&file, "pixels"))?;
     let order =
         "C2 C3 C4 C5 P2 P3 P4 P5 P6 logits deltas proposals regions class_logits box_deltas boxes scores labels";
+    let mut tolerance = 1e-3;
     for stage in order.split(' ') {
+        if stage == "proposals" {
+            // From here on, the exponential in box decoding magnifies the weights' rounding.
+            tolerance = 1e-2;
+        }
         let theirs = match stage {
             "logits" | "deltas" => (2..=6).flat_map(|level| expected(&file, &format!("{stage}{level}"))).collect(),
             _ => expected(&file, stage),
@@ -75,7 +85,7 @@ fn matches_torchvision(name: &str) -> Result<()> {
         let peak = theirs.iter().fold(0.0, |peak, value| value.abs().max(peak));
         let error = ours[stage].iter().zip(&theirs).fold(0.0, |error, (a, b)| (a - b).abs().max(error));
         println!("{name} {stage}: peak {peak:.2}, error {:.4}% of it", 100.0 * error / peak);
-        assert!(error < 2e-3 * peak, "{stage} is off by {error}, with a peak of {peak}");
+        assert!(error < tolerance * peak, "{stage} is off by {error}, with a peak of {peak}");
     }
     Ok(())
 }
