@@ -1,6 +1,12 @@
 //! A detector's public description, and its weights as one holder keeps them.
 
-use crate::{Holder, Result, Secret, error::ensure, weights::Weights};
+use crate::{
+    Error, Holder, Result, Secret, Server,
+    client::{Digests, Parcel},
+    error::ensure,
+    twin::Twin,
+    weights::Weights,
+};
 use alloc::{string::String, vec, vec::Vec};
 use malod_kernels::Method;
 
@@ -136,19 +142,30 @@ pub struct Model {
     manifest: Manifest,
     /// The weights and biases of each layer.
     pub(crate) layers: Vec<(Weights, Secret)>,
+    /// Digests of a server's shares.
+    digests: Option<Digests>,
 }
 
 impl Model {
+    /// A server's model, from its parcel of [`Manifest::values`] fixed-point values of eight bytes each.
+    pub fn from_parcel(manifest: Manifest, parcel: &Parcel) -> Result<Self> {
+        ensure!(parcel.bytes_each() == 8, "weights are shared in 8 bytes each, not {}", parcel.bytes_each());
+        Self::expect_values(&manifest, parcel.len())?;
+        let shares = parcel.expand();
+        Ok(Self { digests: Some(shares.digests()), ..Self::pack(manifest, &shares.secret) })
+    }
+
     /// The twin's model, from [`Manifest::values`] fixed-point values.
     pub fn from_clear(manifest: Manifest, values: &[u64]) -> Result<Self> {
-        Self::pack(manifest, &Secret { holder: Holder::Twin, shape: vec![values.len()], parts: vec![values.to_vec()] })
+        Self::expect_values(&manifest, values.len())?;
+        Ok(Self::pack(manifest, &Twin::input(values)))
     }
 
     /// The cost model's, which has shapes and no values.
     pub fn from_shapes(manifest: Manifest) -> Result<Self> {
         manifest.check()?;
         let nothing = Secret::zeros(Holder::Nobody, &[manifest.values()]);
-        Self::pack(manifest, &nothing)
+        Ok(Self::pack(manifest, &nothing))
     }
 
     /// What is public about it.
@@ -156,14 +173,20 @@ impl Model {
         &self.manifest
     }
 
-    fn pack(manifest: Manifest, values: &Secret) -> Result<Self> {
+    /// Checks, in one round, that the other servers hold the same copies of this server's shares.
+    ///
+    /// Every job must do so before it uses the weights. [`detect`](crate::detector::detect) does.
+    pub fn compare_copies(&self, server: &mut Server) -> Result<()> {
+        server.compare_copies(self.digests.as_ref().ok_or(Error::ForeignShares)?)
+    }
+
+    fn expect_values(manifest: &Manifest, count: usize) -> Result<()> {
         manifest.check()?;
-        ensure!(
-            values.len() == manifest.values(),
-            "the model needs {} values, not {}",
-            manifest.values(),
-            values.len()
-        );
+        ensure!(count == manifest.values(), "the model needs {} values, not {count}", manifest.values());
+        Ok(())
+    }
+
+    fn pack(manifest: Manifest, values: &Secret) -> Self {
         let mut end = 0;
         let layers = manifest.layers.iter().map(|layer| {
             let (start, biases) = (end, end + layer.weights());
@@ -172,6 +195,6 @@ impl Model {
             let weights = Weights::convolution(&weights, layer.outputs, layer.kernel, layer.inputs, layer.method());
             (weights, values.slice(biases..end))
         });
-        Ok(Self { layers: layers.collect(), manifest })
+        Self { layers: layers.collect(), manifest, digests: None }
     }
 }

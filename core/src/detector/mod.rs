@@ -26,6 +26,7 @@ mod network;
 mod plan;
 mod proposals;
 mod run;
+mod serve;
 mod shapes;
 mod table;
 #[cfg(test)]
@@ -37,5 +38,6 @@ pub use {
     job::{Job, PIXEL_BYTES},
     plan::{Op, Plan, Stage, Step},
     run::Event,
+    serve::detect,
     shapes::{resnet50_trunk, tiny_detector},
 };

@@ -13,6 +13,7 @@ use crate::{
     twin::Twin,
 };
 use alloc::{format, vec, vec::Vec};
+use core::mem;
 
 /// ResNet's only pooling.
 const POOL: Pool = Pool { kernel: 3, stride: 2, padding: 1 };
@@ -32,6 +33,51 @@ pub enum Event<'a> {
     },
 }
 
+/// A plan under way.
+pub(crate) struct Run<'a> {
+    plan: &'a Plan,
+    model: &'a Model,
+    pixels: Secret,
+    /// The result of each step so far, emptied after its last reader.
+    values: Vec<Secret>,
+}
+
+impl<'a> Run<'a> {
+    pub fn new(plan: &'a Plan, model: &'a Model, pixels: Secret) -> Result<Self> {
+        ensure!(*model.manifest() == plan.manifest, "the plan was made for another model");
+        ensure!(pixels.len() == plan.job.pixels(), "the job needs {} values, not {}", plan.job.pixels(), pixels.len());
+        model.layers.iter().try_for_each(|(_, bias)| bias.expect_holder(pixels.holder()))?;
+        Ok(Self { plan, model, pixels, values: Vec::new() })
+    }
+
+    /// Runs the steps of `stage`, which must be the next.
+    pub fn stage(&mut self, engine: &mut dyn Engine, stage: Stage, observe: &mut dyn FnMut(Event)) -> Result<()> {
+        let (plan, nothing) = (self.plan, Secret::zeros(self.pixels.holder(), &[0]));
+        for step in plan.steps[self.values.len()..].iter().take_while(|step| step.stage == stage) {
+            let pixels = step.inputs.is_empty().then(|| mem::replace(&mut self.pixels, nothing.clone()));
+            let inputs: Vec<&Secret> = step.inputs.iter().map(|&input| &self.values[input]).chain(&pixels).collect();
+            let result = plan.apply(engine, self.model, step, &inputs).map_err(|error| plan.locate(error, step))?;
+            if let Ok(value) = Twin::values(&result) {
+                let layer = plan.layer_of(step);
+                layer.map_or(Ok(()), |layer| check_width(layer, value))?;
+                observe(Event::Value { step, layer, value });
+            }
+            self.values.push(result.reshape(&step.shape)?);
+            for input in &step.inputs {
+                if !plan.steps[self.values.len()..].iter().any(|later| later.inputs.contains(input)) {
+                    self.values[*input] = nothing.clone();
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The result of the last step.
+    pub fn result(mut self) -> Secret {
+        self.values.swap_remove(self.plan.steps.len() - 1)
+    }
+}
+
 impl Plan {
     /// Runs every step on [`Job::pixels`](super::Job::pixels) values, dropping each result after its last reader.
     ///
@@ -44,35 +90,12 @@ impl Plan {
         pixels: Secret,
         observe: &mut dyn FnMut(Event),
     ) -> Result<Secret> {
-        ensure!(*model.manifest() == self.manifest, "the plan was made for another model");
-        ensure!(pixels.len() == self.job.pixels(), "the job needs {} values, not {}", self.job.pixels(), pixels.len());
-        pixels.expect_holder(engine.holder())?;
-        model.layers.iter().try_for_each(|(_, bias)| bias.expect_holder(engine.holder()))?;
-
-        let mut last_reader = vec![0; self.steps.len()];
-        for (index, step) in self.steps.iter().enumerate() {
-            step.inputs.iter().for_each(|&input| last_reader[input] = index);
+        let mut run = Run::new(self, model, pixels)?;
+        for stage in self.stages() {
+            observe(Event::Stage(stage));
+            run.stage(engine, stage, observe)?;
         }
-        let nothing = || Secret::zeros(pixels.holder(), &[0]);
-        let (mut values, mut stage) = (Vec::<Secret>::new(), None);
-        for (index, step) in self.steps.iter().enumerate() {
-            if stage.replace(step.stage) != Some(step.stage) {
-                observe(Event::Stage(step.stage));
-            }
-            let mut inputs: Vec<&Secret> = step.inputs.iter().map(|&input| &values[input]).collect();
-            if inputs.is_empty() {
-                inputs.push(&pixels);
-            }
-            let result = self.apply(engine, model, step, &inputs).map_err(|error| self.locate(error, step))?;
-            if let Ok(value) = Twin::values(&result) {
-                let layer = self.layer_of(step);
-                layer.map_or(Ok(()), |layer| check_width(layer, value))?;
-                observe(Event::Value { step, layer, value });
-            }
-            values.push(result.reshape(&step.shape)?);
-            step.inputs.iter().filter(|&&input| last_reader[input] == index).for_each(|&dead| values[dead] = nothing());
-        }
-        Ok(values.swap_remove(self.steps.len() - 1))
+        Ok(run.result())
     }
 
     /// The largest magnitude that each of the manifest's layers gives on one picture, for calibration.
