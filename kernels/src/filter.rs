@@ -6,6 +6,7 @@ use core::ops::Range;
 use crate::Method;
 use crate::backend::{Backend, Kernel};
 use crate::gemm::PANEL;
+use crate::transpose::transpose;
 use crate::vector::{Line, Vector};
 use crate::winograd::{POSITIONS, Transform, Weights};
 
@@ -25,15 +26,17 @@ impl Filter {
     pub fn new(weights: &[u64], outputs: usize, kernel: usize, channels: usize, method: Method) -> Self {
         let terms = kernel * kernel * channels;
         assert_eq!(weights.len(), outputs * terms, "the weights do not fit the shape");
-        let rows = |columns: Range<usize>| &weights[columns.start * terms..columns.end * terms];
+        let rows = |columns: &Range<usize>| &weights[columns.start * terms..columns.end * terms];
         if method == Method::Direct {
-            return Self::build(terms, outputs, method, |columns, panel| transpose(rows(columns), terms, panel));
+            return Self::build(terms, outputs, method, |columns, panel| {
+                transpose(rows(&columns), terms, panel, columns.len())
+            });
         }
         assert_eq!(kernel, 3, "Winograd needs a 3x3 kernel");
         let mut plain = vec![0; terms * PANEL];
         Self::build(POSITIONS * channels, outputs, method, |columns, panel| {
             let plain = &mut plain[..terms * columns.len()];
-            transpose(rows(columns), terms, plain);
+            transpose(rows(&columns), terms, plain, columns.len());
             Backend::best().run(Spread { plain, panel });
         })
     }
@@ -63,18 +66,6 @@ impl Filter {
     pub(crate) fn panel(&self, column: usize, term: usize) -> (*const u64, usize) {
         let width = PANEL.min(self.outputs - column);
         (bytemuck::cast_slice(&self.lines)[column * self.terms + term * width..].as_ptr(), width)
-    }
-}
-
-/// Transposes rows of `terms` words, a cache line of each at a time.
-fn transpose(rows: &[u64], terms: usize, panel: &mut [u64]) {
-    let width = rows.len() / terms;
-    for (block, to) in panel.chunks_mut(8 * width).enumerate() {
-        for column in 0..width {
-            for (term, &word) in rows[column * terms + 8 * block..(column + 1) * terms].iter().take(8).enumerate() {
-                to[term * width + column] = word;
-            }
-        }
     }
 }
 

@@ -23,6 +23,7 @@ mod reference;
 mod resize;
 #[cfg(test)]
 mod tests;
+mod transpose;
 mod vector;
 mod winograd;
 

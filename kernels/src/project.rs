@@ -51,12 +51,19 @@ impl Kernel for Projection<'_> {
                 geometry.corners(bands.clone()).for_each(|corner| rows.push(geometry.row(corner, row)));
                 for start in (0..row_len).step_by(STRIP * V::LANES) {
                     let strip = start..row_len.min(start + STRIP * V::LANES);
+                    let (first, last) = (strip.len().min(V::LANES), rows.len().saturating_sub(1));
                     for (patch, ((inside, from), &selector)) in rows.iter().zip(selectors).enumerate() {
-                        if let Some((_, next)) = rows.get(patch + AHEAD) {
-                            V::prefetch(map.as_ptr().wrapping_add(next + strip.start + V::LANES - 1));
-                            V::prefetch(map.as_ptr().wrapping_add(next + strip.end - 1));
-                        }
-                        let words = read::<V>(&map[*from..], inside, &strip);
+                        let next = map.as_ptr().wrapping_add(rows[last.min(patch + AHEAD)].1 + strip.end - 1);
+                        V::prefetch(next.wrapping_sub(V::LANES));
+                        V::prefetch(next);
+                        let padded;
+                        let words = if inside.start <= strip.start && strip.end <= inside.end {
+                            map.as_ptr().add(from + strip.start - inside.start)
+                        } else {
+                            padded = pad(&map[*from..], inside.clone(), strip.clone());
+                            padded.as_ptr()
+                        };
+                        let words = [V::load(words, first), V::load(words.wrapping_add(V::LANES), strip.len() - first)];
                         for (group, buckets) in buckets.iter_mut().enumerate() {
                             add(&mut buckets[(selector >> (group * BITS)) as usize % (1 << BITS)], words);
                         }
@@ -77,23 +84,16 @@ impl Kernel for Projection<'_> {
 }
 
 /// A strip of a patch's row, whose words `inside` are the first of `words`, and whose others are zero.
-#[inline(always)]
-unsafe fn read<V: Vector>(words: &[u64], inside: &Range<usize>, strip: &Range<usize>) -> [V; STRIP] {
-    let mut padded;
-    // Lanes past the end of a short strip are never stored, so they may hold anything.
-    let whole = words.get(strip.start.wrapping_sub(inside.start)..).filter(|words| words.len() >= STRIP * V::LANES);
-    let words = match whole {
-        Some(words) if strip.end <= inside.end => words,
-        _ => {
-            padded = [0; STRIP * 8];
-            for at in strip.start.max(inside.start)..strip.end.min(inside.end) {
-                padded[at - strip.start] = words[at - inside.start];
-            }
-            &padded
-        }
-    };
-    // SAFETY: either way, `words` holds a whole strip.
-    unsafe { [V::load(words.as_ptr(), V::LANES), V::load(words.as_ptr().add(V::LANES), V::LANES)] }
+#[cold]
+#[inline(never)]
+fn pad(words: &[u64], inside: Range<usize>, strip: Range<usize>) -> [u64; STRIP * 8] {
+    let mut padded = [0; STRIP * 8];
+    let (start, end) = (strip.start.max(inside.start), strip.end.min(inside.end));
+    if start < end {
+        padded[start - strip.start..end - strip.start]
+            .copy_from_slice(&words[start - inside.start..end - inside.start]);
+    }
+    padded
 }
 
 /// Sums the buckets whose highest bit is `bit`, and empties each into the bucket without that bit.

@@ -48,6 +48,12 @@ impl Vector for Avx2 {
     }
 
     #[inline(always)]
+    unsafe fn interleave(self, other: Self) -> [Self; 2] {
+        let (even, odd) = (_mm256_unpacklo_epi64(self.0, other.0), _mm256_unpackhi_epi64(self.0, other.0));
+        [Self(_mm256_permute2x128_si256::<0x20>(even, odd)), Self(_mm256_permute2x128_si256::<0x31>(even, odd))]
+    }
+
+    #[inline(always)]
     unsafe fn begin(self) -> Self::Sum {
         [self.0, _mm256_setzero_si256()]
     }

@@ -43,6 +43,12 @@ impl Vector for Avx512 {
     }
 
     #[inline(always)]
+    unsafe fn interleave(self, other: Self) -> [Self; 2] {
+        let (low, high) = (_mm512_setr_epi64(0, 8, 1, 9, 2, 10, 3, 11), _mm512_setr_epi64(4, 12, 5, 13, 6, 14, 7, 15));
+        [Self(_mm512_permutex2var_epi64(self.0, low, other.0)), Self(_mm512_permutex2var_epi64(self.0, high, other.0))]
+    }
+
+    #[inline(always)]
     unsafe fn begin(self) -> Self::Sum {
         self
     }

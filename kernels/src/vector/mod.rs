@@ -32,11 +32,25 @@ pub trait Vector: Copy {
     unsafe fn add(self, other: Self) -> Self;
     unsafe fn sub(self, other: Self) -> Self;
     unsafe fn shl(self, bits: u32) -> Self;
+    /// The lanes of both vectors in turn, starting with `self`'s first.
+    unsafe fn interleave(self, other: Self) -> [Self; 2];
     /// A sum that starts at `self`.
     unsafe fn begin(self) -> Self::Sum;
     /// `sum + a * b`. Work on `b` alone is shared between the rows of a tile.
     unsafe fn mul_add(sum: Self::Sum, a: Self, b: Self) -> Self::Sum;
     unsafe fn end(sum: Self::Sum) -> Self;
+
+    /// Transposes the square of the first `LANES` rows.
+    #[inline(always)]
+    unsafe fn transpose(mut rows: [Self; 8]) -> [Self; 8] {
+        for _ in 0..Self::LANES.ilog2() {
+            let before = rows;
+            for i in 0..Self::LANES / 2 {
+                [rows[2 * i], rows[2 * i + 1]] = before[i].interleave(before[i + Self::LANES / 2]);
+            }
+        }
+        rows
+    }
 
     /// Hints that `address`, which need not be valid, will soon be read.
     #[inline(always)]

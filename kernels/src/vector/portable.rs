@@ -47,6 +47,12 @@ impl Vector for Portable {
     }
 
     #[inline(always)]
+    unsafe fn interleave(self, other: Self) -> [Self; 2] {
+        let ([a, b], [c, d]) = (self.0.to_array(), other.0.to_array());
+        [Self(u64x2::from_array([a, c])), Self(u64x2::from_array([b, d]))]
+    }
+
+    #[inline(always)]
     unsafe fn begin(self) -> Self::Sum {
         self
     }
