@@ -52,10 +52,10 @@ fn main() {
     }
 
     let (len, mut bytes) = (1 << 13, Vec::new());
-    let (a, mut b) = (words(len), words(len));
+    let (a, mut b, shift) = (words(len), words(len), black_box(3));
     println!();
-    report("map", len, "word", || map([&a, &b], |[a, b]| a.wrapping_mul(b)));
-    report("update", len, "word", || update(&mut b, [&a], |b, [a]| a.wrapping_mul(b)));
+    report("map", len, "word", || map([&a, &b], |[a, b]| a.wrapping_mul(b) >> shift));
+    report("update", len, "word", || update(&mut b, [&a], |b, [a]| a.wrapping_mul(b) >> shift));
     report("to_planes, 32 bits", len, "word", || to_planes(&a, 32));
     report("from_plane", len, "word", || from_plane::<u64>(&a, len));
     report("pack, 5 bytes", len, "word", || {

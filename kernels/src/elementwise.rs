@@ -36,18 +36,13 @@ pub fn update<T: Copy, U: Copy, const N: usize>(out: &mut [U], inputs: [&[T]; N]
 #[inline]
 fn visit<T: Copy, U, const N: usize>(out: &mut [U], inputs: [&[T]; N], f: impl Fn(&mut U, [T; N])) {
     assert!(inputs.iter().all(|input| input.len() == out.len()), "slices differ in length");
-    // SAFETY: the lengths were just compared.
     vectorised(
         #[inline(always)]
-        move || unsafe { visit_unchecked(out, inputs, &f) },
+        move || {
+            for (i, slot) in out.iter_mut().enumerate() {
+                // SAFETY: every input is as long as `out`.
+                f(slot, core::array::from_fn(|j| unsafe { *inputs[j].get_unchecked(i) }));
+            }
+        },
     );
-}
-
-/// As arguments, `out` and `f` are known not to overlap, so what `f` captures stays in registers.
-#[inline(always)]
-unsafe fn visit_unchecked<T: Copy, U, const N: usize>(out: &mut [U], inputs: [&[T]; N], f: &impl Fn(&mut U, [T; N])) {
-    for (i, slot) in out.iter_mut().enumerate() {
-        // SAFETY: every input is as long as `out`.
-        f(slot, core::array::from_fn(|j| unsafe { *inputs[j].get_unchecked(i) }));
-    }
 }
