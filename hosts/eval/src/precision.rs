@@ -68,16 +68,17 @@ fn class_report(set: &Dataset, found: &[Vec<Detection>], category: usize) -> Cla
             outcomes.extend(assign(&found, truth.clone(), step as f64 * ((0.95 - 0.5) / 9.0) + 0.5));
         }
     }
-        let aps = outcomes.map(|outcomes| average_precision(outcomes, objects));
-        let scores = Scores { ap: mean(aps.into_iter()), ap50: aps[0], ap75: aps[5] };
-        ClassReport { name: set.categories[category].name.clone(), objects, scores }
+    let aps = outcomes.map(|outcomes| average_precision(outcomes, objects));
+    let scores = Scores { ap: mean(aps.into_iter()), ap50: aps[0], ap75: aps[5] };
+    ClassReport { name: set.categories[category].name.clone(), objects, scores }
 }
 
 /// Gives each detection, best first, the free object that it overlaps most, preferring required ones.
 /// Yields its score and whether it hit, or nothing if the object excuses it.
 fn assign(found: &[&Detection], mut free: Vec<&Object>, threshold: f64) -> impl Iterator<Item = (f64, bool)> {
     found.iter().filter_map(move |detection| {
-        let candidates = free.iter().enumerate().map(|(i, object)| (object.is_required(), overlap(detection, object), i));
+        let candidates =
+            free.iter().enumerate().map(|(i, object)| (object.is_required(), overlap(detection, object), i));
         let best = candidates.filter(|c| c.1 >= threshold).max_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
         let Some((counts, _, i)) = best else { return Some((detection.score, false)) };
         if !free[i].crowd {
