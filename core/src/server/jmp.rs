@@ -19,6 +19,8 @@ pub struct Lane {
     pub id: ServerId,
     pub keys: Keys,
     pub traffic: Traffic,
+    /// The pairs swap roles every round, to even out the traffic.
+    pub swapped: bool,
     link: Option<Box<dyn Link>>,
     outbox: [Vec<u8>; 3],
     inbox: [Vec<u8>; 3],
@@ -28,7 +30,7 @@ pub struct Lane {
 impl Lane {
     pub fn new(id: ServerId, keys: Keys, link: Box<dyn Link>) -> Self {
         let (traffic, outbox, inbox, scratch) = Default::default();
-        Self { id, keys, link: Some(link), traffic, outbox, inbox, scratch }
+        Self { id, keys, link: Some(link), traffic, swapped: false, outbox, inbox, scratch }
     }
 
     pub fn round(&mut self, kind: Message) -> Round<'_> {
@@ -52,6 +54,7 @@ impl Lane {
         let mut link = self.link.take().ok_or(Error::Aborted)?;
         self.traffic.bytes_sent += bytes as u64;
         self.traffic.rounds += 1;
+        self.swapped ^= true;
         round(self, &mut *link)?;
         self.link = Some(link);
         Ok(())

@@ -52,8 +52,7 @@ impl Round<'_> {
         place: impl Fn(Route) -> [Option<usize>; 2],
     ) -> Pending<R, N> {
         let mut pending = Pending { sums: [const { Vec::new() }; N], awaited: Vec::new() };
-        // The pairs swap roles every round, to even out the traffic.
-        let (id, turn) = (self.lane.id, self.lane.traffic.rounds as usize % 2 * 2);
+        let (id, turn) = (self.lane.id, 2 * usize::from(self.lane.swapped));
         for (mut term, routes) in terms.0.into_iter().zip(ROUTES).filter(|(term, _)| !term.is_empty()) {
             let len = term.len();
             for roles in routes {

@@ -42,6 +42,8 @@ impl Server {
             })?;
             Ok(tiles.into_iter().flatten().map(|less| less == 1).collect())
         })?;
+        // That took a random number of rounds, which must not show in the schedule from here on.
+        self.lanes.iter_mut().for_each(|lane| lane.swapped = false);
         let shuffled = Secret { holder: Holder::Server(self.id()), shape: all.shape, parts: shuffled.into() };
         shuffled.gather(&[rows * best.len()], |index| index / best.len() * columns + best[index % best.len()])
     }

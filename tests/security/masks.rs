@@ -1,0 +1,96 @@
+//! Every message is hidden by the one key that its receiver lacks.
+//!
+//! Shares look random whether they are masked or not. So these tests fix all that one server knows (the inputs'
+//! shares, its three keys) and change only the fourth key: whatever it receives must change like random bytes.
+
+use crate::recording::{Recorder, Round, uniform};
+use malod_core::{
+    Message, Result, Secret, Sequential, Server, ServerId, client,
+    ops::{self, Filters, Group, Method},
+    rand_core::{Infallible, SeedableRng, TryCryptoRng, TryRng},
+};
+use malod_trial::mesh;
+use rand_chacha::ChaCha20Rng;
+use std::{sync::Arc, thread, time::Duration};
+
+/// Gives a server's contribution to each of its three keys.
+struct Contributions([u8; 3]);
+
+impl TryRng for Contributions {
+    type Error = Infallible;
+
+    fn try_next_u32(&mut self) -> std::result::Result<u32, Infallible> {
+        unreachable!("contributions are drawn as bytes")
+    }
+
+    fn try_next_u64(&mut self) -> std::result::Result<u64, Infallible> {
+        unreachable!("contributions are drawn as bytes")
+    }
+
+    fn try_fill_bytes(&mut self, bytes: &mut [u8]) -> std::result::Result<(), Infallible> {
+        bytes.chunks_mut(32).zip(self.0).for_each(|(contribution, byte)| contribution.fill(byte));
+        Ok(())
+    }
+}
+
+impl TryCryptoRng for Contributions {}
+
+type Work = fn(&mut Server, Secret) -> Result<Secret>;
+
+/// What `observer` sees of `work` on a 32 x 32 matrix, when the key that it lacks comes from `hidden`.
+fn view(observer: ServerId, hidden: u8, work: Work) -> Vec<Round> {
+    let (parcels, recorder) = (client::share(&[0; 1024], 8, &mut ChaCha20Rng::seed_from_u64(0)), Recorder::default());
+    thread::scope(|scope| {
+        for (parcel, link) in parcels.iter().zip(mesh(Duration::from_secs(60))) {
+            let id = parcel.server();
+            let mut rng = Contributions(id.peers().map(|key| if key == observer { hidden } else { 0 }));
+            let links = vec![recorder.wrap(id, link)];
+            scope.spawn(move || {
+                let mut server = Server::connect(id, links, Arc::new(Sequential), &mut rng, &[]).unwrap();
+                let x = server.input(parcel).and_then(|x| x.reshape(&[32, 32])).unwrap();
+                work(&mut server, x).unwrap();
+            });
+        }
+    });
+    recorder.finish()[observer.index()].split_off(3)
+}
+
+/// Checks each message in the rounds of `kind`, up to the first comparison that is opened.
+fn check(kind: Message, work: Work) {
+    for observer in ServerId::ALL {
+        let [first, second] = [1, 2].map(|hidden| view(observer, hidden, work));
+        let rounds = first.iter().zip(&second).take_while(|(round, _)| round.kind != Message::Order);
+        let rounds = rounds.filter(|(round, _)| round.kind == kind);
+        let messages = rounds.flat_map(|(first, second)| first.received.iter().zip(&second.received));
+        let changes = messages.map(|(a, b)| a.iter().zip(b).map(|(a, b)| a ^ b).collect::<Vec<_>>());
+        let changes: Vec<_> = changes.filter(|change| change.len() >= 64).collect();
+        assert!(changes.iter().all(|change| uniform(change)), "{observer} can read {kind:?} messages");
+        // A round of two messages leaves two servers with only a digest or nothing.
+        assert!(!changes.is_empty() || matches!(kind, Message::Digits), "{observer} got no {kind:?} message");
+    }
+}
+
+#[test]
+fn products_are_masked() {
+    check(Message::Product, |server, x| ops::multiply(server, &x, &x, 0));
+    check(Message::Pair, |server, x| ops::multiply(server, &x, &x, 16));
+}
+
+#[test]
+fn comparisons_are_masked() {
+    for kind in [Message::Digits, Message::And] {
+        check(kind, |server, x| ops::relu(server, &x, 32));
+    }
+}
+
+#[test]
+fn weighted_products_and_their_vouchers_are_masked() {
+    check(Message::Weighted, |server, x| {
+        ops::linear(server, &x, &Filters::new(&x, &x.gather(&[32], |index| index)?, Method::Direct)?, 31)
+    });
+}
+
+#[test]
+fn shuffles_are_masked() {
+    check(Message::Shuffle, |server, x| ops::top_k(server, &x, &[Group { len: 32, keep: 1 }], 16));
+}

@@ -1,0 +1,116 @@
+//! One server corrupts one message: the client gets an abort or the right answer.
+
+use crate::scene::{Run, Scene};
+use malod_core::{Error, Message, ServerId, client, detector::Detection, rand_core::SeedableRng};
+use malod_trial::{Damage, Fault, Servers};
+use rand_chacha::ChaCha20Rng;
+use std::collections::BTreeSet;
+
+/// The lowest bit; the top bit of an element of 2, 4, 6 and 8 bytes; the last bit; and whole messages.
+const DAMAGES: [Damage; 8] = [
+    Damage::Flip { byte: 0, mask: 1 },
+    Damage::Flip { byte: 1, mask: 0x80 },
+    Damage::Flip { byte: 3, mask: 0x80 },
+    Damage::Flip { byte: 5, mask: 0x80 },
+    Damage::Flip { byte: 7, mask: 0x80 },
+    Damage::Flip { byte: -1, mask: 0x80 },
+    Damage::Truncate,
+    Damage::Replay,
+];
+
+/// Every damage to each kind of message of each server. The damages take turns on a kind's first three messages
+/// (values and vouchers), a middle one and the last.
+fn tamper_with_everything(scene: &Scene, wanted: impl Fn(Message) -> bool) -> BTreeSet<Message> {
+    let picture = scene.crowd();
+    let honest = scene.honest_run(1, &picture);
+    let answer = scene.open(&honest.outputs).unwrap().values;
+    assert!(!Detection::decode(&answer).is_empty());
+    let kinds: BTreeSet<_> = honest.rounds[0].iter().map(|round| round.kind).filter(|&kind| wanted(kind)).collect();
+    for (cheat, &kind) in ServerId::ALL.into_iter().flat_map(|cheat| kinds.iter().map(move |kind| (cheat, kind))) {
+        let rounds = honest.rounds[cheat.index()].iter().filter(|round| round.kind == kind);
+        let count = rounds.flat_map(|round| &round.sent).filter(|bytes| !bytes.is_empty()).count();
+        let places = [0, 1, 2, count / 2, count - 1].into_iter().cycle().skip(cheat.index());
+        for (damage, nth) in DAMAGES.into_iter().zip(places) {
+            let fault = Fault::new(kind, nth.min(count - 1), damage);
+            let run = scene.run(1, &picture, |id, link| if id == cheat { fault.wrap(link) } else { link });
+            let case = format!("{cheat}, {kind:?} message {nth}, {damage:?}");
+            assert!(fault.struck(), "{case}");
+            if let Ok(opened) = scene.open(&run.outputs) {
+                assert!(opened.values == answer, "a wrong answer: {case}");
+            }
+            check_honest_servers(cheat, &run, &honest, &case);
+        }
+    }
+    kinds
+}
+
+/// Honest servers notice, and until they stop they send exactly what they would have sent anyway.
+fn check_honest_servers(cheat: ServerId, run: &Run, honest: &Run, case: &str) {
+    let mut reached = false;
+    for id in cheat.peers().map(ServerId::index) {
+        let (rounds, expected) = (&run.rounds[id], &honest.rounds[id]);
+        reached |= rounds.iter().zip(expected).any(|(round, expected)| round.received != expected.received);
+        // A contribution to a key is its sender's free choice, and the hashes that confirm the key are its check.
+        let sent = rounds.iter().zip(expected).filter(|(round, _)| round.kind != Message::Confirm);
+        assert!(sent.into_iter().all(|(round, expected)| round.sent == expected.sent), "a dependent message: {case}");
+        match &run.outputs[id] {
+            Ok(_) => assert!(run.outputs[id] == honest.outputs[id], "a wrong output: {case}"),
+            Err(error) => assert!(error.is_abort(), "{error}: {case}"),
+        }
+    }
+    assert!(!reached || cheat.peers().iter().any(|id| run.outputs[id.index()].is_err()), "not noticed: {case}");
+}
+
+#[test]
+fn every_kind_of_message_is_checked() {
+    use Message::*;
+    let kinds = tamper_with_everything(&Scene::new(|_, _| ()), |_| true);
+    assert_eq!(kinds, [Hello, Confirm, Agree, Share, Product, Pair, Weighted, Digits, And, Shuffle, Order].into());
+}
+
+#[test]
+fn revealed_regions_are_checked() {
+    let scene = Scene::new(|job, _| job.reveal_regions = true);
+    assert_eq!(tamper_with_everything(&scene, |kind| matches!(kind, Message::Reveal | Message::Agree)).len(), 2);
+}
+
+/// An error in the top bit survives multiplying by any even number, which is why the check's rows are 0 or 1.
+#[test]
+fn freivalds_catches_the_top_bit_everywhere() {
+    let scene = Scene::new(|_, _| ());
+    let picture = scene.crowd();
+    for (cheat, seed) in ServerId::ALL.into_iter().cycle().zip(0..48) {
+        let fault = Fault::new(Message::Weighted, seed % 3, Damage::Flip { byte: 5 + 6 * seed as isize, mask: 0x80 });
+        let run = scene.run(seed as u64, &picture, |id, link| if id == cheat { fault.wrap(link) } else { link });
+        let victim = cheat ^ (1 + seed % 3);
+        assert!(matches!(run.outputs[victim.index()], Err(Error::Cheating { kind: Message::Weighted, .. })));
+    }
+}
+
+#[test]
+fn a_lie_in_the_output_is_outvoted_and_named() {
+    let scene = Scene::new(|_, _| ());
+    let honest = scene.honest_run(2, &scene.crowd()).outputs;
+    let answer = scene.open(&honest).unwrap();
+    assert!(answer.dissenters.is_empty());
+    let lies: [fn(&mut Vec<u8>); 3] = [|bytes| bytes[0] ^= 1, |bytes| bytes.fill(0), |bytes| bytes.truncate(9)];
+    for (cheat, lie) in ServerId::ALL.into_iter().flat_map(|cheat| lies.map(|lie| (cheat, lie))) {
+        let mut outputs = honest.clone();
+        lie(outputs[cheat.index()].as_mut().unwrap());
+        let opened = scene.open(&outputs).unwrap();
+        assert_eq!((&opened.values, &opened.dissenters), (&answer.values, &vec![cheat]));
+        outputs[(cheat ^ 1).index()] = Err(Error::Aborted);
+        assert!(scene.open(&outputs).map_or(true, |opened| opened.values == answer.values));
+    }
+}
+
+#[test]
+fn a_client_cannot_give_servers_different_copies() {
+    let mut rng = ChaCha20Rng::seed_from_u64(3);
+    let [first, second] = [(); 2].map(|()| client::share(&[1, 2, 3], 2, &mut rng));
+    for odd in ServerId::ALL {
+        let inputs = Servers::default()
+            .run(3, |server| server.input(&if server.id() == odd { &second } else { &first }[server.id().index()]));
+        assert!(inputs.iter().all(|input| matches!(input, Err(Error::Mismatch { .. } | Error::Link(_)))));
+    }
+}
