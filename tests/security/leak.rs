@@ -6,6 +6,7 @@ use crate::{
 };
 use malod_core::{
     Error, Message, client,
+    fixed::ONE,
     ops::{self, Group},
     rand_core::SeedableRng,
 };
@@ -17,7 +18,7 @@ use std::collections::BTreeMap;
 fn scene_and_pictures() -> (Scene, [Vec<u64>; 3]) {
     let scene = Scene::new(|_, manifest| {
         (manifest.mean, manifest.std) = ([0.0; 3], [0.05; 3]);
-        manifest.layers[0].bits = 21;
+        manifest.layers[0].bits = 19;
     });
     let stripes = scene.picture(|index| 65_535 * (index.wrapping_mul(0x9e37_79b9) >> 20 & 1));
     let pictures = [scene.picture(|_| 0), scene.crowd().iter().map(|value| value / 8).collect(), stripes];
@@ -95,5 +96,11 @@ fn revealed(rounds: &[Round]) -> Vec<Vec<u64>> {
 fn revealing_regions_opens_boxes_and_cells_and_nothing_else() {
     let scene = Scene::new(|job, _| job.reveal_regions = true);
     let opened = revealed(&scene.honest_run(6, &scene.crowd()).rounds[0]);
-    panic!("{:?} {opened:?}", opened.iter().map(Vec::len).collect::<Vec<_>>());
+    // Six candidates on each of three levels and three on the other two; six regions of 14 samples an axis.
+    let (candidates, samples) = (3 * 6 + 2 * 3, 6 * 2 * 14);
+    assert_eq!(opened.iter().map(Vec::len).collect::<Vec<_>>(), [5 * candidates, samples]);
+    let (corners, flags) = opened[0].split_at(4 * candidates);
+    assert!(corners.iter().all(|&corner| corner <= ops::encode_coordinate(32.0)));
+    assert!(flags.contains(&1) && flags.iter().all(|&flag| flag <= 1));
+    assert!(opened[1].iter().all(|&cell| cell % ONE == 0 && cell < 12 * ONE), "whole cells, without their weights");
 }

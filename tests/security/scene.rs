@@ -28,13 +28,19 @@ pub struct Run {
 impl Scene {
     /// `adjust` may change the job and the layers' widths.
     pub fn new(adjust: impl FnOnce(&mut Job, &mut Manifest)) -> Self {
-        let (mut job, mut manifest) = (Job { proposals: 6, min_score: 0.05, ..Job::new(32, 32) }, detector::tiny_detector());
+        let (mut job, mut manifest) =
+            (Job { proposals: 6, min_score: 0.05, ..Job::new(32, 32) }, detector::tiny_detector());
         adjust(&mut job, &mut manifest);
         let mut rng = ChaCha20Rng::seed_from_u64(0);
-        let scales = manifest.layers.iter().flat_map(|layer| {
-            iter::repeat_n(1.5 * (layer.outputs as f64 / layer.weights() as f64).sqrt(), layer.values())
-        });
-        let weights: Vec<_> = scales.map(|scale| encode(scale * f64::from(rng.next_u32() as i32) / 2e9)).collect();
+        let mut weights = Vec::new();
+        for layer in &manifest.layers {
+            let inputs = (layer.weights() / layer.outputs) as f64;
+            // The trunk's weights are positive, so that its layers of one channel stay alive.
+            let (low, high) =
+                if layer.name.contains("body") { (0.0, 1.0 / inputs) } else { (-inputs.powf(-0.5), inputs.powf(-0.5)) };
+            let draws = iter::repeat_with(|| f64::from(rng.next_u32()) / f64::from(u32::MAX));
+            weights.extend(draws.take(layer.values()).map(|draw| encode(low + draw * (high - low))));
+        }
         let parcels = client::share(&weights, 8, &mut rng);
         let models = parcels.map(|parcel| Model::from_parcel(manifest.clone(), &parcel).unwrap());
         Self { job, manifest, weights, models }
@@ -52,7 +58,8 @@ impl Scene {
 
     /// The twin's result.
     pub fn in_the_clear(&self, picture: &[u64]) -> Result<Vec<u64>> {
-        let (model, plan) = (Model::from_clear(self.manifest.clone(), &self.weights)?, Plan::new(&self.manifest, &self.job)?);
+        let (model, plan) =
+            (Model::from_clear(self.manifest.clone(), &self.weights)?, Plan::new(&self.manifest, &self.job)?);
         let result = plan.run(&mut Twin::default(), &model, Twin::input(picture), &mut |_| ())?;
         Ok(Twin::values(&result)?.to_vec())
     }
