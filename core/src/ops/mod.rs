@@ -48,7 +48,6 @@ mod roi;
 pub(crate) mod tiles;
 
 pub use crate::engine::Group;
-pub(crate) use basic::{check_operands, clamp_each};
 pub use basic::{clamp, is_negative, low_bits, matmul, multiply, relu, select, truncate};
 pub use boxes::{BOX_UNIT, MAX_SIDE, clip_boxes, decode_boxes, encode_coordinate, large_enough};
 pub use layers::Pool;
