@@ -1,0 +1,124 @@
+//! A model made ready for pictures: on four servers, or in the clear.
+
+use crate::{job::JobArgs, model::ModelArgs, output::note};
+use anyhow::{Context, Result};
+use clap::Args;
+use malod_core::{
+    ServerId, Traffic,
+    detector::{Detection, Event, Job, Plan},
+    model::Model,
+    twin::Twin,
+};
+use malod_pictures::Picture;
+use malod_trial::{Cluster, Outcome, Recorder, Stats, Threads, cores, default_lanes};
+use serde::Serialize;
+use std::sync::Arc;
+
+#[derive(Args, Clone, Debug)]
+pub struct DetectorArgs {
+    #[command(flatten)]
+    pub model: ModelArgs,
+    #[command(flatten)]
+    pub job: JobArgs,
+    /// Run the same fixed-point arithmetic without secret sharing
+    #[arg(long)]
+    pub clear: bool,
+    /// Make this server (0 to 3) corrupt a message, to show the abort
+    #[arg(long, value_name = "SERVER", value_parser = server, conflicts_with = "clear")]
+    tamper: Option<ServerId>,
+}
+
+fn server(text: &str) -> Result<ServerId, &'static str> {
+    text.parse().ok().and_then(ServerId::new).ok_or("expected 0, 1, 2 or 3")
+}
+
+/// A detection, in the upright picture's own pixels.
+#[derive(Serialize)]
+pub struct Found {
+    #[serde(rename = "box")]
+    pub bounds: [f64; 4],
+    pub label: usize,
+    pub name: String,
+    pub score: f64,
+}
+
+pub struct Detector {
+    pub model: malod_models::Model,
+    options: JobArgs,
+    min_score: f64,
+    backend: Backend,
+}
+
+enum Backend {
+    Clear(Box<Model>),
+    Trial(Box<(Cluster, [Model; 4])>),
+}
+
+impl Detector {
+    /// Loads the model and shares it. `min_score` applies unless the user gave one.
+    pub fn start(args: &DetectorArgs, min_score: f64) -> Result<Self> {
+        let mut model = args.model.load()?;
+        let weights = std::mem::take(&mut model.weights);
+        let backend = if args.clear {
+            note("Computing in the clear: nothing is secret-shared.\n");
+            Backend::Clear(Model::from_clear(model.manifest.clone(), &weights)?.into())
+        } else {
+            note("This is a trial: all four servers run inside this process, so it holds every share.\n");
+            if args.job.reveal.is_some() {
+                note("The servers will see the candidate regions.\n");
+            }
+            let mut cluster = Cluster::new(default_lanes(), args.tamper)?;
+            let models = cluster.share_model(&model.manifest, &weights)?;
+            Backend::Trial((cluster, models).into())
+        };
+        Ok(Self { model, options: args.job.clone(), min_score, backend })
+    }
+
+    /// The objects in `picture`, best first. `on_stage` hears each stage begin.
+    pub fn detect(&mut self, picture: &Picture, on_stage: &(dyn Fn(&str) + Sync)) -> Result<(Vec<Found>, Stats)> {
+        let job = self.job(picture.height(), picture.width())?;
+        let scale = [picture.width() as f64 / job.width as f64, picture.height() as f64 / job.height as f64];
+        let pixels: Vec<u64> = picture.resized(job.height, job.width).into_iter().map(u64::from).collect();
+        let outcome = self.run(&job, &pixels, on_stage)?;
+        for server in outcome.dissenters {
+            note(format_args!("warning: {server} sent a wrong copy of the result, and was outvoted\n"));
+        }
+        let found = |Detection { bounds, label, score }| Found {
+            bounds: std::array::from_fn(|corner| bounds[corner] * scale[corner % 2]),
+            label,
+            name: self.model.label(label),
+            score,
+        };
+        Ok((outcome.detections.into_iter().map(found).collect(), outcome.stats))
+    }
+
+    /// The job for a picture of this size, if that is within the limits.
+    pub fn job(&self, height: usize, width: usize) -> Result<Job> {
+        let job = self.options.job(&self.model, height, width, self.min_score);
+        job.check()?;
+        Ok(job)
+    }
+
+    /// Runs `job` on pixels of its size.
+    pub fn run(&mut self, job: &Job, pixels: &[u64], on_stage: &(dyn Fn(&str) + Sync)) -> Result<Outcome> {
+        match &mut self.backend {
+            Backend::Clear(model) => in_the_clear(model, job, pixels, on_stage),
+            Backend::Trial(trial) => {
+                let (cluster, models) = &mut **trial;
+                cluster.detect(models, job.clone(), pixels, on_stage).context("the job was aborted")
+            }
+        }
+    }
+}
+
+fn in_the_clear(model: &Model, job: &Job, pixels: &[u64], on_stage: &dyn Fn(&str)) -> Result<Outcome> {
+    let (mut twin, mut recorder) = (Twin::new(Arc::new(Threads), cores()), Recorder::start());
+    let result = Plan::new(model.manifest(), job)?.run(&mut twin, model, Twin::input(pixels), &mut |event| {
+        if let Event::Stage(stage) = event {
+            on_stage(&stage.to_string());
+            recorder.begin(stage.to_string(), Traffic::default());
+        }
+    })?;
+    let detections = Detection::decode(Twin::values(&result)?);
+    Ok(Outcome { detections, dissenters: Vec::new(), stats: Recorder::finish([(recorder, Traffic::default())]) })
+}
