@@ -27,7 +27,7 @@ impl Anchors {
     }
 
     /// How many each level has.
-    pub(super) fn counts(&self) -> impl Iterator<Item = usize> {
+    pub fn counts(&self) -> impl Iterator<Item = usize> {
         self.grids.iter().map(|[rows, columns]| rows * columns * self.per_cell())
     }
 

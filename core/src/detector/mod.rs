@@ -29,8 +29,6 @@ mod run;
 mod serve;
 mod shapes;
 mod table;
-#[cfg(test)]
-mod tests;
 
 pub use {
     anchors::Anchors,

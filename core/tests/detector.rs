@@ -1,13 +1,14 @@
-use super::*;
-use crate::{
-    Error, Result, Sequential,
-    engine::Primitives,
+//! Planning, and whole detections on the twin and on four servers.
+
+use malod_core::{
+    Error, Result, client,
+    detector::{Detection, Event, Job, Op, PIXEL_BYTES, Plan, detect, output_len, resnet50_trunk, tiny_detector},
     fixed::{decode, encode},
     model::{Manifest, Model},
     ops::BOX_UNIT,
     twin::Twin,
 };
-use alloc::{string::ToString, sync::Arc, vec::Vec};
+use malod_trial::{Servers, first_cause};
 use rand_chacha::ChaCha8Rng;
 use rand_core::{Rng, SeedableRng};
 
@@ -15,32 +16,36 @@ fn job() -> Job {
     Job { proposals: 30, min_score: 0.05, ..Job::new(70, 90) }
 }
 
-/// Each step's operation and value, on seeded weights and pixels. The last is the result.
-fn trace(manifest: &Manifest, job: &Job, seed: u64, gain: f64) -> Result<Vec<(Op, Vec<u64>)>> {
+/// Seeded weights and pixels.
+fn inputs(manifest: &Manifest, job: &Job, seed: u64, gain: f64) -> (Vec<u64>, Vec<u64>) {
     let mut rng = ChaCha8Rng::seed_from_u64(seed);
     let scales = manifest.layers.iter().flat_map(|layer| {
-        core::iter::repeat_n(gain * libm::sqrt(layer.outputs as f64 / layer.weights() as f64), layer.values())
+        std::iter::repeat_n(gain * f64::sqrt(layer.outputs as f64 / layer.weights() as f64), layer.values())
     });
-    let weights: Vec<u64> = scales.map(|scale| encode(scale * f64::from(rng.next_u32() as i32) / 2e9)).collect();
-    let pixels: Vec<u64> = (0..job.pixels()).map(|_| rng.next_u64() >> 48).collect();
-    let (mut twin, mut values) = (Twin::new(Arc::new(Sequential), 1), Vec::new());
+    let weights = scales.map(|scale| encode(scale * f64::from(rng.next_u32() as i32) / 2e9)).collect();
+    (weights, (0..job.pixels()).map(|_| rng.next_u64() >> 48).collect())
+}
+
+/// Each step's operation and value on the twin. The last is the result.
+fn trace(manifest: &Manifest, job: &Job, seed: u64, gain: f64) -> Result<Vec<(Op, Vec<u64>)>> {
+    let ((weights, pixels), mut values) = (inputs(manifest, job, seed, gain), Vec::new());
     let model = Model::from_clear(manifest.clone(), &weights)?;
-    let result = Plan::new(manifest, job)?.run(&mut twin, &model, Twin::input(&pixels), &mut |event| {
+    let result = Plan::new(manifest, job)?.run(&mut Twin::default(), &model, Twin::input(&pixels), &mut |event| {
         if let Event::Value { step, value, .. } = event {
             values.push((step.op.clone(), value.to_vec()));
         }
     })?;
-    assert_eq!(twin.reveal(&result)?, values[values.len() - 1].1);
+    assert_eq!(Twin::values(&result)?, values[values.len() - 1].1);
     Ok(values)
 }
 
 /// torchvision's box coder and clipping.
 fn moved(from: [f64; 4], offsets: &[u64], weights: [f64; 2], job: &Job) -> [f64; 4] {
-    core::array::from_fn(|corner| {
+    std::array::from_fn(|corner| {
         let axis = corner % 2;
         let side = from[axis + 2] - from[axis];
         let centre = from[axis] + side * (0.5 + decode(offsets[axis]) / weights[0]);
-        let half = side * libm::exp(decode(offsets[axis + 2]) / weights[1]).min(62.5) / 2.0;
+        let half = side * f64::exp(decode(offsets[axis + 2]) / weights[1]).min(62.5) / 2.0;
         (if corner < 2 { centre - half } else { centre + half }).clamp(0.0, [job.width, job.height][axis] as f64)
     })
 }
@@ -69,11 +74,19 @@ fn assert_close(found: [f64; 4], expected: [f64; 4]) {
     assert!((0..4).all(|corner| (found[corner] - expected[corner]).abs() < 0.1), "{found:?} is not {expected:?}");
 }
 
+fn assert_same(found: &[Detection], expected: &[Detection]) {
+    assert_eq!(found.len(), expected.len());
+    for (found, expected) in found.iter().zip(expected) {
+        assert_close(found.bounds, expected.bounds);
+        assert!(found.label == expected.label && (found.score - expected.score).abs() < 1e-3);
+    }
+}
+
 /// Checks regions and detections against floating-point post-processing of the same head outputs.
 fn check_post_processing(job: &Job, seed: u64) -> [usize; 2] {
     let manifest = tiny_detector();
     let (values, plan) = (trace(&manifest, job, seed, 1.5).unwrap(), Plan::new(&manifest, job).unwrap());
-    let inputs = |step: usize| plan.steps[step].inputs.iter().map(|&input| &values[input].1).collect::<Vec<_>>();
+    let inputs = |step: usize| plan.steps()[step].inputs.iter().map(|&input| &values[input].1).collect::<Vec<_>>();
 
     let propose = values.iter().position(|(op, _)| matches!(op, Op::Propose { .. })).unwrap();
     let (Op::Propose { anchors, .. }, head) = (&values[propose].0, inputs(propose)) else { unreachable!() };
@@ -96,7 +109,7 @@ fn check_post_processing(job: &Job, seed: u64) -> [usize; 2] {
     for (index, region) in regions.iter().enumerate() {
         let from = [0, 1, 2, 3].map(|row| decode(head[0][row * count + index]) * BOX_UNIT);
         assert_close(from, region.bounds);
-        let powers = [0, 1, 2].map(|label| libm::exp(decode(head[1][3 * index + label])));
+        let powers = [0, 1, 2].map(|label| f64::exp(decode(head[1][3 * index + label])));
         candidates.extend([1, 2].map(|label| Detection {
             bounds: moved(from, &head[2][4 * (3 * index + label)..], [10.0, 5.0], job),
             label,
@@ -108,12 +121,9 @@ fn check_post_processing(job: &Job, seed: u64) -> [usize; 2] {
 
     let result = &values[values.len() - 1].1;
     let found = Detection::decode(result);
-    assert_eq!((result.len(), found.len()), (output_len(&manifest), expected.len()));
+    assert_eq!(result.len(), output_len(&manifest));
     assert!(result.chunks(manifest.detections).all(|row| row[found.len()..].iter().all(|&unused| unused == 0)));
-    for (found, expected) in found.iter().zip(&expected) {
-        assert_close(found.bounds, expected.bounds);
-        assert!(found.label == expected.label && (found.score - expected.score).abs() < 1e-3);
-    }
+    assert_same(&found, &expected);
     [regions.len(), found.len()]
 }
 
@@ -175,7 +185,7 @@ fn jobs_outside_the_limits_are_refused() {
 fn the_agreed_bytes_cover_job_and_manifest() {
     let changes: [fn(&mut Job, &mut Manifest); 8] = [
         |job, _| job.nonce[31] = 1,
-        |job, _| core::mem::swap(&mut job.height, &mut job.width),
+        |job, _| std::mem::swap(&mut job.height, &mut job.width),
         |job, _| job.reveal_regions = true,
         |job, _| job.min_score = 0.5,
         |_, manifest| manifest.layers[3].bits -= 1,
@@ -187,5 +197,44 @@ fn the_agreed_bytes_cover_job_and_manifest() {
         let (mut other, mut manifest) = (job(), tiny_detector());
         change(&mut other, &mut manifest);
         assert_ne!(other.to_bytes(&manifest), job().to_bytes(&tiny_detector()));
+    }
+}
+
+/// A detection on four servers that agreed on `agreed`. Server `stale` holds another sharing of the weights.
+fn serve(job: &Job, agreed: &Job, stale: Option<usize>) -> Result<Vec<Detection>> {
+    let (manifest, mut rng) = (tiny_detector(), ChaCha8Rng::seed_from_u64(1));
+    let (weights, pixels) = inputs(&manifest, job, 0, 1.5);
+    let sharings = [(); 2].map(|()| client::share(&weights, 8, &mut rng));
+    let pixels = client::share(&pixels, PIXEL_BYTES, &mut rng);
+    let servers = Servers { lanes: 2, job: &agreed.to_bytes(&manifest), ..Servers::default() };
+    let outputs = first_cause(servers.run(0, |server| {
+        let id = server.id().index();
+        let model = Model::from_parcel(manifest.clone(), &sharings[usize::from(stale == Some(id))][id])?;
+        detect(server, &model, job, &pixels[id], &mut |_, _| ())
+    }))?;
+    let opened = client::open(outputs.each_ref().map(|output| Some(&output[..])), output_len(&manifest))?;
+    Ok(Detection::decode(&opened.values))
+}
+
+#[test]
+fn servers_find_what_the_twin_finds() {
+    let expected = Detection::decode(&trace(&tiny_detector(), &job(), 0, 1.5).unwrap().pop().unwrap().1);
+    for reveal_regions in [false, true] {
+        let job = Job { reveal_regions, ..job() };
+        let found = serve(&job, &job, None).unwrap();
+        assert_same(&found, &expected);
+    }
+}
+
+#[test]
+fn servers_refuse_a_job_that_they_did_not_agree_on() {
+    let error = serve(&Job { reveal_regions: true, ..job() }, &job(), None).unwrap_err();
+    assert_eq!(error.to_string(), "the servers agreed on another job or model");
+}
+
+#[test]
+fn servers_refuse_unequal_copies_of_the_weights() {
+    for stale in 0..4 {
+        assert!(matches!(serve(&job(), &job(), Some(stale)), Err(Error::Mismatch { .. })));
     }
 }
