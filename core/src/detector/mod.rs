@@ -25,7 +25,7 @@ mod job;
 mod network;
 mod plan;
 mod proposals;
-mod run;
+pub(crate) mod run;
 mod serve;
 mod shapes;
 mod table;

@@ -105,8 +105,8 @@ pub struct Step {
 /// The public schedule of one job on one model. The last step gives the result.
 #[derive(Clone, Debug)]
 pub struct Plan {
-    pub(super) manifest: Manifest,
-    pub(super) job: Job,
+    pub(crate) manifest: Manifest,
+    pub(crate) job: Job,
     pub(super) steps: Vec<Step>,
 }
 

@@ -1,0 +1,167 @@
+//! The engine that counts.
+
+use super::{Spent, protocols::Lane};
+use crate::{
+    Holder, Result, Secret,
+    engine::{Group, Job, Primitives, Tile},
+    ops::tiles::ranges,
+    server::{TILE, top_k::select},
+    weights::Weights,
+};
+use alloc::{vec, vec::Vec};
+use core::mem;
+use malod_kernels::PROJECTIONS;
+use rand_chacha::ChaCha8Rng;
+use rand_core::{Rng, SeedableRng};
+
+/// About how many words a protocol holds for each value of its tile: shares, terms and masks.
+const COPIES: usize = 12;
+
+/// An [`Engine`](crate::Engine) that computes nothing, and counts what a server would spend.
+///
+/// Its tensors are those of [`Holder::Nobody`], which take no memory. What it opens is all zeros.
+pub struct Cost {
+    lanes: usize,
+    pub(super) lane: Lane,
+    /// The most words that the protocols have held at once.
+    scratch: u64,
+}
+
+impl Cost {
+    /// A server with this many lanes, at least one, that has spent nothing.
+    pub fn new(lanes: usize) -> Self {
+        Self { lanes: lanes.max(1), lane: Lane::default(), scratch: 0 }
+    }
+
+    /// What has been spent so far.
+    pub fn spent(&self) -> Spent {
+        self.lane.spent
+    }
+
+    /// What was spent since the last call, and the most bytes that protocols and buffers held meanwhile.
+    pub(super) fn take(&mut self) -> (Spent, u64) {
+        // A server sends a quarter of a round and receives a quarter, and its buffers never shrink.
+        (mem::take(&mut self.lane.spent), 8 * mem::take(&mut self.scratch) + self.lane.largest_round / 2)
+    }
+
+    fn hold(&mut self, words: usize) {
+        self.scratch = self.scratch.max(words as u64);
+    }
+
+    /// Runs `protocol` on a tile of `len` values.
+    fn tile(&mut self, len: usize, protocol: impl FnOnce(&mut Lane, usize)) -> Result<Secret> {
+        protocol(&mut self.lane, len);
+        self.hold(COPIES * len);
+        Ok(Secret::zeros(Holder::Nobody, &[len]))
+    }
+
+    fn fork<J>(&mut self, jobs: impl IntoIterator<Item = J>, run: impl Fn(&mut Self, J) -> Result<()>) -> Result<()> {
+        let mut forks: Vec<_> = (0..self.lanes).map(|_| Self::new(1)).collect();
+        jobs.into_iter().enumerate().try_for_each(|(index, job)| run(&mut forks[index % self.lanes], job))?;
+        let rounds = self.spent().rounds + forks.iter().map(|fork| fork.spent().rounds).max().unwrap_or(0);
+        self.lane.spent = Spent { rounds, ..forks.iter().fold(self.spent(), |sum, fork| sum + fork.spent()) };
+        self.lane.largest_round = self.lane.largest_round.max(forks.iter().map(|fork| fork.lane.largest_round).sum());
+        self.scratch = self.scratch.max(forks.iter().map(|fork| fork.scratch).sum());
+        Ok(())
+    }
+
+    fn across(&mut self, len: usize, protocol: impl Fn(&mut Lane, usize)) -> Result<()> {
+        self.fork(ranges(len, TILE), |cost, tile| cost.tile(tile.len(), &protocol).map(drop))
+    }
+}
+
+impl Primitives for Cost {
+    fn holder(&self) -> Holder {
+        Holder::Nobody
+    }
+
+    fn lanes(&self) -> usize {
+        self.lanes
+    }
+
+    fn parallel(&mut self, jobs: Vec<Job<'_>>) -> Result<()> {
+        self.fork(jobs, |cost, job| job(cost))
+    }
+
+    fn multiply(&mut self, x: &Secret, y: &Secret, shift: u32) -> Result<Secret> {
+        self.matmul(x, y, [x.len(), 1, 1, 1], shift)
+    }
+
+    fn matmul(&mut self, x: &Secret, y: &Secret, sizes: [usize; 4], shift: u32) -> Result<Secret> {
+        let [batch, m, _, n] = sizes;
+        self.lane.spent.multiply_adds += 3 * sizes.iter().map(|&size| size as u64).product::<u64>();
+        self.hold(5 * (x.len() + y.len()));
+        self.tile(batch * m * n, |lane, len| lane.finish_product(len, shift))
+    }
+
+    fn truncate(&mut self, x: &Secret, shift: u32) -> Result<Secret> {
+        self.widen(x, 64 - shift, 64)
+    }
+
+    fn low_bits(&mut self, x: &Secret, bits: u32) -> Result<Secret> {
+        self.tile(x.len(), |lane, len| lane.low_bits(len, bits))
+    }
+
+    fn is_negative(&mut self, x: &Secret, bits: u32) -> Result<Secret> {
+        self.lane.negative(x.len(), bits);
+        self.tile(x.len(), Lane::integers)
+    }
+
+    fn relu(&mut self, x: &Secret, bits: u32, ring: u32) -> Result<Secret> {
+        self.tile(x.len(), |lane, len| lane.relu(len, bits, ring))
+    }
+
+    fn widen(&mut self, x: &Secret, from: u32, ring: u32) -> Result<Secret> {
+        self.tile(x.len(), |lane, len| lane.widen(len, from, ring))
+    }
+
+    fn convolve(&mut self, _: &Secret, _: &Weights, tile: &Tile, shift: u32, ring: u32) -> Result<Secret> {
+        let Tile { geometry, bands, columns } = tile;
+        let (rows, row_len) = (bands.len() * geometry.patches_per_band(), geometry.pixels_per_patch() * columns.len());
+        self.lane.spent.multiply_adds +=
+            (rows + 3 * PROJECTIONS) as u64 * (geometry.patch_len() * columns.len()) as u64;
+        self.lane.weighted(rows, row_len, ring + shift + geometry.method.extra_bits());
+        // Three masks, the term and the mate's message.
+        self.hold(5 * rows * row_len);
+        Ok(Secret::zeros(Holder::Nobody, &[geometry.pixels(bands.clone()).len() * columns.len()]))
+    }
+
+    fn top_k(&mut self, table: &Secret, groups: &[Group], bits: u32) -> Result<Secret> {
+        let columns: usize = groups.iter().map(|group| group.len).sum();
+        let index_bits = groups.iter().map(|group| group.len.next_power_of_two().ilog2()).max().unwrap_or(0);
+        self.across(columns, |lane, len| lane.low_bits(len, bits))?;
+        self.lane.shuffle(table.len() + columns);
+        // The caller's table, and the shuffle's old and new shares.
+        self.hold((3 + COPIES) * (table.len() + columns));
+
+        let mut rng = ChaCha8Rng::seed_from_u64(0);
+        let keys: Vec<_> = (0..columns).map(|_| rng.next_u64()).collect();
+        let best = select(groups, |pairs| {
+            self.across(pairs.len(), |lane, len| {
+                lane.negative(len, bits + index_bits + 1);
+                lane.open(len.div_ceil(64));
+            })?;
+            Ok(pairs.iter().map(|&[a, b]| keys[a] < keys[b]).collect())
+        })?;
+        Ok(Secret::zeros(Holder::Nobody, &[table.len().checked_div(columns).unwrap_or(0) * best.len()]))
+    }
+
+    fn suppress(&mut self, margins: &Secret, bits: u32, valid: &Secret, groups: &[usize]) -> Result<Secret> {
+        self.across(margins.len(), |lane, len| lane.negative(len, bits))?;
+        let table = self.lane.greedy(groups);
+        self.hold(COPIES * table);
+        // The margins lie beside the tiles that made them.
+        self.scratch += 3 * margins.len() as u64;
+        Ok(Secret::zeros(Holder::Nobody, &[valid.len()]))
+    }
+
+    fn reveal(&mut self, x: &Secret) -> Result<Vec<u64>> {
+        self.lane.open(x.len());
+        Ok(vec![0; x.len()])
+    }
+
+    fn agree(&mut self, _: &[u8]) -> Result<()> {
+        self.lane.hashes(1);
+        Ok(())
+    }
+}

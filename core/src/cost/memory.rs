@@ -1,0 +1,50 @@
+//! The bytes that a server holds outside the protocols: its model, and the results of a plan's steps.
+
+use crate::{
+    detector::{Op, Plan, Stage},
+    model::{Layer, Manifest},
+};
+use alloc::vec::Vec;
+
+/// Bytes of a value in pair form, and as shares.
+const PAIR: u64 = 8;
+const SHARES: u64 = 24;
+
+/// Two packed filters a layer, and shares of its biases.
+pub fn model(manifest: &Manifest) -> u64 {
+    let bytes = |layer: &Layer| {
+        let packed = layer.weights() as u64 * if layer.winograd { 4 } else { 1 };
+        2 * PAIR * packed + SHARES * layer.outputs as u64
+    };
+    manifest.layers.iter().map(bytes).sum()
+}
+
+/// The model, beside the shares that it is packed from and a copy of its largest layer.
+pub fn loading(manifest: &Manifest) -> u64 {
+    let largest = manifest.layers.iter().map(Layer::values).max().unwrap_or(0);
+    model(manifest) + SHARES * manifest.values() as u64 + (SHARES + PAIR) * largest as u64
+}
+
+/// The most that the results of steps take at any time during `stage`.
+pub fn values(plan: &Plan, stage: Stage) -> u64 {
+    let (steps, mut each, mut peak) = (plan.steps(), Vec::new(), 0);
+    for (index, step) in steps.iter().enumerate() {
+        each.push(match step.op {
+            Op::Convolve(..) => PAIR,
+            Op::Resize | Op::Subsample | Op::Stack => each[step.inputs[0]],
+            _ => SHARES,
+        });
+        let size = |index: usize| each[index] * steps[index].shape.iter().product::<usize>() as u64;
+        // Some steps hold whole copies of their result while they work.
+        let copies = match step.op {
+            Op::Normalise => 3,
+            Op::Convolve(..) => step.inputs.len() as u64,
+            _ => 1,
+        };
+        let is_needed = |earlier: &usize| steps[index..].iter().any(|later| later.inputs.contains(earlier));
+        if step.stage == stage {
+            peak = peak.max((0..index).filter(is_needed).map(size).sum::<u64>() + copies * size(index));
+        }
+    }
+    peak
+}

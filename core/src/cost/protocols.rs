@@ -1,0 +1,142 @@
+//! The rounds of the protocols in [`crate::server`], under the same names, with lengths in place of values.
+
+use super::Spent;
+use crate::server::{
+    compare::Adder,
+    greedy::{BLOCK, STRETCH},
+    keys::{DIGEST, HASH},
+};
+use alloc::vec::Vec;
+use malod_kernels::PROJECTIONS;
+
+/// Messages that turn pair form into shares.
+const PAIR: usize = 2;
+/// Messages for the terms that straddle the pairs.
+const STRADDLING: usize = 4;
+/// Messages that turn all the terms of a product into shares.
+const PRODUCT: usize = 6;
+
+/// What a lane has spent.
+#[derive(Default)]
+pub struct Lane {
+    pub spent: Spent,
+    /// The most bytes of any round, which the lane's buffers keep.
+    pub largest_round: u64,
+}
+
+impl Lane {
+    fn round(&mut self, bytes: u64) {
+        self.spent = self.spent + Spent { multiply_adds: 0, bytes, rounds: 1 };
+        self.largest_round = self.largest_round.max(bytes);
+    }
+
+    /// A round of `count` JMPs of `len` elements of `width` bytes.
+    pub fn pass(&mut self, count: usize, len: usize, width: usize) {
+        self.round(if len == 0 { 0 } else { count as u64 * (len as u64 * width as u64 + DIGEST as u64) });
+    }
+
+    /// A round in which each server sends each other this many hashes.
+    pub fn hashes(&mut self, count: usize) {
+        self.round((4 * 3 * count * HASH) as u64);
+    }
+
+    /// Making and confirming keys, then comparing copies of the model and of the pixels.
+    pub fn begin_job(&mut self) {
+        [3, 1, 1, 1].into_iter().for_each(|count| self.hashes(count));
+    }
+
+    pub fn output(&mut self, len: usize) {
+        self.pass(STRADDLING, len, 8);
+    }
+
+    pub fn open(&mut self, len: usize) {
+        self.pass(4, len, 8);
+    }
+
+    pub fn shuffle(&mut self, len: usize) {
+        (0..4).for_each(|_| self.pass(3, len, 8));
+    }
+
+    pub fn finish_product(&mut self, len: usize, shift: u32) {
+        if shift == 0 {
+            return self.pass(PRODUCT, len, 8);
+        }
+        self.pass(STRADDLING, len, 8);
+        self.widen(len, 64 - shift, 64);
+    }
+
+    pub fn weighted(&mut self, rows: usize, row_len: usize, ring: u32) {
+        self.round(4 * (rows + 2 * PROJECTIONS) as u64 * (row_len * wire(ring)) as u64);
+    }
+
+    pub fn relu(&mut self, len: usize, bits: u32, ring: u32) {
+        let width = wire(ring).max(4);
+        self.negative(len, bits);
+        self.pass(2 * PAIR, len, width);
+        self.pass(STRADDLING, len, width);
+    }
+
+    pub fn widen(&mut self, len: usize, from: u32, ring: u32) {
+        if from < ring {
+            self.and(len, ring - from);
+        }
+        self.pass(PAIR, len, wire(ring));
+    }
+
+    pub fn low_bits(&mut self, len: usize, bits: u32) {
+        self.carry(len, bits as usize);
+        self.widen(len, bits, 64);
+    }
+
+    /// Bits in Boolean pair form to shares.
+    pub fn integers(&mut self, len: usize) {
+        self.widen(len, 0, 64);
+    }
+
+    fn and(&mut self, len: usize, ring: u32) {
+        let width = if ring <= 16 { 2 } else { wire(ring).max(4) };
+        self.pass(PAIR, len, width);
+        self.pass(STRADDLING, len, width);
+    }
+
+    pub fn negative(&mut self, len: usize, bits: u32) {
+        self.carry(len, bits as usize - 1);
+    }
+
+    fn carry(&mut self, len: usize, planes: usize) {
+        let (Adder { digit, tree }, words) = (Adder::for_len(len), len.div_ceil(64));
+        let codes = planes / digit * ((1 << digit) - 1) + (1 << (planes % digit)) - 1;
+        self.pass(PAIR, codes * words, 8);
+        // The messages that share each span's generate or propagate bit.
+        let mut spans: Vec<_> = (0..planes.div_ceil(digit)).map(|_| STRADDLING).collect();
+        while spans.len() > 1 {
+            let merged = if tree { spans.len() / 2 * 2 } else { 2 };
+            // A merge shares both bits of its lower span and one of its higher. The lowest span has only one.
+            let messages = spans[..merged].chunks(2).map(|pair| 2 * pair[0] + pair[1]).sum::<usize>() - spans[0];
+            self.pass(messages, words, 8);
+            spans.splice(..merged, (0..merged / 2).map(|_| PRODUCT));
+        }
+        self.pass(STRADDLING, words, 8);
+    }
+
+    /// The greedy pass once the overlaps are known. Gives the words in its largest table.
+    pub fn greedy(&mut self, groups: &[usize]) -> usize {
+        const PATTERNS: usize = 1 << BLOCK;
+        let boxes = groups.iter().copied().max().unwrap_or(0);
+        let (words, count) = (boxes.div_ceil(64), groups.len());
+        self.pass(PAIR, boxes.next_multiple_of(BLOCK) * count * words, 8);
+        for first in (0..boxes).step_by(STRETCH) {
+            let (blocks, entry) = ((boxes - first).min(STRETCH).div_ceil(BLOCK), count * (words - first / 64));
+            let tables = (0..BLOCK).flat_map(|member| [(blocks * entry) << member; 2]);
+            let matches = (1..=BLOCK.ilog2()).map(|level| (BLOCK >> level) * count * PATTERNS / 64);
+            let resolve = (0..blocks).flat_map(|_| matches.clone().chain([entry; 2]));
+            tables.chain(resolve).for_each(|len| self.pass(PRODUCT, len, 8));
+        }
+        self.integers(groups.iter().sum());
+        PATTERNS * boxes.min(STRETCH).div_ceil(BLOCK) * count * words
+    }
+}
+
+fn wire(ring: u32) -> usize {
+    ring.div_ceil(8) as usize
+}
