@@ -51,9 +51,23 @@ impl Layer {
     }
 }
 
+/// How a model's layers are wired.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Architecture {
+    /// torchvision's Faster R-CNN with a feature pyramid.
+    FasterRcnn,
+    /// DETR, as `transformers` has it. It uses no anchors and no IoU thresholds.
+    Detr {
+        /// The heads of each attention.
+        heads: usize,
+    },
+}
+
 /// All that is public about a model. The default has torchvision's settings and no layers.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Manifest {
+    /// How the layers are wired.
+    pub architecture: Architecture,
     /// The layers, in the order of the flat weights.
     pub layers: Vec<Layer>,
     /// The anchors' sides in pixels, for each of the five pyramid levels.
@@ -75,6 +89,7 @@ pub struct Manifest {
 impl Default for Manifest {
     fn default() -> Self {
         Self {
+            architecture: Architecture::FasterRcnn,
             layers: Vec::new(),
             anchor_sizes: [32.0, 64.0, 128.0, 256.0, 512.0].map(|size| vec![size]),
             aspect_ratios: vec![0.5, 1.0, 2.0],
@@ -122,8 +137,12 @@ impl Manifest {
 
     /// An encoding that differs between any two manifests.
     pub(crate) fn canonical_bytes(&self) -> Vec<u8> {
-        let Self { layers, anchor_sizes, aspect_ratios, mean, std, proposal_iou, detection_iou, detections } = self;
+        let Self { architecture, layers, anchor_sizes, aspect_ratios, mean, std, proposal_iou, detection_iou, detections } = self;
         let mut words = vec![layers.len() as u64, *detections as u64];
+        words.extend(match *architecture {
+            Architecture::FasterRcnn => [0, 0],
+            Architecture::Detr { heads } => [1, heads as u64],
+        });
         for Layer { name, outputs, kernel, inputs, winograd, bits } in layers {
             let numbers = [*outputs, *kernel, *inputs, usize::from(*winograd), *bits as usize, name.len()];
             words.extend(numbers.map(|number| number as u64).into_iter().chain(name.bytes().map(u64::from)));
