@@ -165,3 +165,15 @@ fn a_benchmark_reports_four_servers() {
     assert_eq!(servers.len(), 4);
     assert!(servers.iter().all(|server| number(&server["bytes_sent"]) > 4e6 && number(&server["rounds"]) > 0.0));
 }
+
+#[test]
+fn what_inspect_prints_is_a_settings_file() {
+    let folder = Folder::new();
+    folder.write("mine.toml", br#"labels = ["none", "a \"walker\""]"#);
+    let printed = folder.malod(0, "model inspect --settings mine.toml").stdout;
+    for expected in ["walker", "min_size = 320", "headroom", "backbone.body.conv1"] {
+        assert!(printed.contains(expected), "{printed}");
+    }
+    folder.write("printed.toml", printed.as_bytes());
+    assert_eq!(folder.malod(0, "model inspect starter --settings printed.toml").stdout, printed);
+}

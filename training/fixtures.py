@@ -42,13 +42,13 @@ def narrow(block: type[BasicBlock | Bottleneck], depths: list[int], v2: bool = F
     )
 
 
-def randomise(model: FasterRCNN) -> FasterRCNN:
+def randomise(model: FasterRCNN, gain: float = 1.2) -> FasterRCNN:
     """Gives every tensor lively values that f32, f16 and bf16 all hold exactly."""
     for name, tensor in model.state_dict().items():
         if not tensor.is_floating_point():
             continue
         if tensor.dim() > 1:
-            tensor.normal_(0, (0.2 if "bbox_pred" in name else 1.2) / tensor[0].numel() ** 0.5)
+            tensor.normal_(0, (0.2 if "bbox_pred" in name else gain) / tensor[0].numel() ** 0.5)
         elif name.endswith(("weight", "running_var")):
             tensor.uniform_(0.6, 1.0)
         else:
@@ -130,7 +130,7 @@ def main() -> None:
     else:
         v2, resnet34 = narrow(Bottleneck, [2, 1, 2, 1], v2=True), narrow(BasicBlock, [3, 4, 6, 3])
     save_stages(randomise(v2), args.folder, "v2")
-    save_stages(randomise(resnet34), args.folder, "resnet34")
+    save_stages(randomise(resnet34, 1.0 if args.full else 1.2), args.folder, "resnet34")
 
 
 if __name__ == "__main__":
