@@ -3,7 +3,7 @@
 use crate::{
     Error, Holder, Result, Secret, ServerId,
     error::ensure,
-    sharing::{Seed, Splitter},
+    sharing::{LAST, Seed, Splitter, VERSION, parcel_len, preamble, seed_count},
 };
 use alloc::{sync::Arc, vec, vec::Vec};
 use bytemuck::cast_slice_mut;
@@ -12,11 +12,6 @@ use malod_kernels::{pack, unpack};
 use rand_chacha::ChaCha20Rng;
 use rand_core::{CryptoRng, Rng, SeedableRng};
 use zeroize::Zeroizing;
-
-/// The first byte of a parcel.
-const VERSION: u8 = 1;
-/// The share that is written out, and the server that lacks it.
-const LAST: ServerId = ServerId::ALL[3];
 
 /// One server's shares of a secret: seeds for shares 0 to 2, and share 3 in full. Alone it tells nothing.
 #[derive(Clone)]
@@ -77,7 +72,7 @@ impl Parcel {
 
     /// The wire format: a version byte, the server's number, its seeds, and share 3 in little-endian order.
     pub fn to_bytes(&self) -> Vec<u8> {
-        [&[VERSION, self.server.index() as u8], self.seeds.as_flattened(), &self.last].concat()
+        preamble(self.server, self.seeds.iter()).chain(self.last.iter().copied()).collect()
     }
 
     /// Reads `server`'s parcel of `len` values of `bytes_each` bytes. Take those two from the agreed job.
@@ -89,9 +84,8 @@ impl Parcel {
         if usize::from(*addressee) != server.index() {
             return Err(Error::ForeignShares);
         }
-        let (seed_bytes, last_bytes) = if server == LAST { (96, 0) } else { (64, len.saturating_mul(bytes_each)) };
-        ensure!(body.len().checked_sub(seed_bytes) == Some(last_bytes), "the parcel does not hold {len} values");
-        let (seeds, last) = body.split_at(seed_bytes);
+        ensure!(bytes.len() == parcel_len(server, len, bytes_each), "the parcel does not hold {len} values");
+        let (seeds, last) = body.split_at(seed_count(server) * size_of::<Seed>());
         Ok(Self { server, len, bytes_each, seeds: Zeroizing::new(seeds.as_chunks().0.to_vec()), last: last.into() })
     }
 

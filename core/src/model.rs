@@ -137,7 +137,17 @@ impl Manifest {
 
     /// An encoding that differs between any two manifests.
     pub(crate) fn canonical_bytes(&self) -> Vec<u8> {
-        let Self { architecture, layers, anchor_sizes, aspect_ratios, mean, std, proposal_iou, detection_iou, detections } = self;
+        let Self {
+            architecture,
+            layers,
+            anchor_sizes,
+            aspect_ratios,
+            mean,
+            std,
+            proposal_iou,
+            detection_iou,
+            detections,
+        } = self;
         let mut words = vec![layers.len() as u64, *detections as u64];
         words.extend(match *architecture {
             Architecture::FasterRcnn => [0, 0],

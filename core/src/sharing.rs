@@ -9,6 +9,27 @@ use zeroize::Zeroizing;
 /// What one of shares 0 to 2 expands from.
 pub type Seed = [u8; 32];
 
+/// The share that is written out, and the server that lacks it.
+pub const LAST: ServerId = ServerId::ALL[3];
+/// The first byte of a parcel.
+pub(crate) const VERSION: u8 = 1;
+
+/// How `server`'s parcel begins: a version byte, the server's number and its seeds. Share 3 follows, unless the
+/// server is [`LAST`].
+pub fn preamble<'a>(server: ServerId, seeds: impl Iterator<Item = &'a Seed>) -> impl Iterator<Item = u8> {
+    [VERSION, server.index() as u8].into_iter().chain(seeds.flatten().copied())
+}
+
+/// The bytes of `server`'s whole parcel of `len` values.
+pub fn parcel_len(server: ServerId, len: usize, bytes_each: usize) -> usize {
+    let last = if server == LAST { 0 } else { len.saturating_mul(bytes_each) };
+    last.saturating_add(2 + seed_count(server) * size_of::<Seed>())
+}
+
+pub(crate) fn seed_count(server: ServerId) -> usize {
+    2 + usize::from(server == LAST)
+}
+
 /// Splits values into four shares. Shares 0 to 2 expand from seeds; only share 3 is written out.
 ///
 /// Server i gets [`Self::seeds`] and, unless it is server 3, share 3. Use a new splitter for every secret.

@@ -238,3 +238,24 @@ fn servers_refuse_unequal_copies_of_the_weights() {
         assert!(matches!(serve(&job(), &job(), Some(stale)), Err(Error::Mismatch { .. })));
     }
 }
+
+#[test]
+fn a_frame_is_lifted_and_resized() {
+    let job = Job { frame: Some([16, 100]), ..Job::new(32, 50) };
+    let manifest = tiny_detector();
+    // Ramps, which bilinear resizing keeps, under high bits that the lift must drop.
+    let ramp = |row: f64, column: f64, colour: usize| 3.0 * row + 2.0 * column + colour as f64;
+    let pixel = |i: usize| ramp((i / 300) as f64, (i / 3 % 100) as f64, i % 3) as u64 + ((i as u64) << 8);
+    let model = Model::from_clear(manifest.clone(), &inputs(&manifest, &job, 0, 1.0).0).unwrap();
+    let (pixels, mut input) = (Twin::input(&(0..job.pixels()).map(pixel).collect::<Vec<_>>()), Vec::new());
+    let mut keep_input = |event: Event| match event {
+        Event::Value { value, .. } if input.is_empty() => input = value.to_vec(),
+        _ => (),
+    };
+    Plan::new(&manifest, &job).unwrap().run(&mut Twin::default(), &model, pixels, &mut keep_input).unwrap();
+    for (i, &value) in input.iter().enumerate().filter(|(i, _)| i / 3 % 64 < 50) {
+        let (row, column) = ((i / 192) as f64 / 2.0 - 0.25, (i / 3 % 64) as f64 * 2.0 + 0.5);
+        let level = ramp(row.clamp(0.0, 15.0), column, i % 3) / 255.0;
+        assert!((decode(value) - (level - manifest.mean[i % 3]) / manifest.std[i % 3]).abs() < 1e-4, "value {i}");
+    }
+}

@@ -27,6 +27,9 @@ pub fn loading(manifest: &Manifest) -> u64 {
 
 /// The most that the results of steps take at any time during `stage`.
 pub fn values(plan: &Plan, stage: Stage) -> u64 {
+    // A camera's frame, as it came and lifted, may be larger than any map.
+    let frame =
+        if stage == Stage::Input && plan.job.frame.is_some() { 2 * SHARES * plan.job.pixels() as u64 } else { 0 };
     let (steps, mut each, mut peak) = (plan.steps(), Vec::new(), 0);
     for (index, step) in steps.iter().enumerate() {
         each.push(match step.op {
@@ -46,5 +49,5 @@ pub fn values(plan: &Plan, stage: Stage) -> u64 {
             peak = peak.max((0..index).filter(is_needed).map(size).sum::<u64>() + copies * size(index));
         }
     }
-    peak
+    frame + peak
 }

@@ -11,10 +11,13 @@ pub const PIXEL_BYTES: usize = 2;
 pub struct Job {
     /// Tells this job from every other. A host may hash its client's identity and the model's version into it.
     pub nonce: [u8; 32],
-    /// Rows of the picture, after the client has resized it.
+    /// Rows of the picture, once resized.
     pub height: usize,
-    /// Columns of the picture, after the client has resized it.
+    /// Columns of the picture, once resized.
     pub width: usize,
+    /// The height and width of a camera's frame, which is shared as it is, a byte a value, for the servers to resize.
+    /// `None` if the client has resized the picture, and shares [`PIXEL_BYTES`] a value.
+    pub frame: Option<[usize; 2]>,
     /// How many proposals to keep: of each level before NMS, and in all after it.
     pub proposals: usize,
     /// Detections must score more than this, from 0 to 1.
@@ -31,22 +34,30 @@ impl Job {
 
     /// A job with 1000 proposals and a minimum score of 0.5, which reveals nothing. Its nonce is zero.
     pub fn new(height: usize, width: usize) -> Self {
-        Self { nonce: [0; 32], height, width, proposals: 1000, min_score: 0.5, reveal_regions: false }
+        Self { nonce: [0; 32], height, width, frame: None, proposals: 1000, min_score: 0.5, reveal_regions: false }
     }
 
     /// How many values the client shares, laid out as `[row][column][red, green, blue]`.
     pub fn pixels(&self) -> usize {
-        self.height.saturating_mul(self.width).saturating_mul(3)
+        let [height, width] = self.frame.unwrap_or([self.height, self.width]);
+        height.saturating_mul(width).saturating_mul(3)
+    }
+
+    /// The bytes of each value that the client shares.
+    pub fn pixel_bytes(&self) -> usize {
+        if self.frame.is_some() { 1 } else { PIXEL_BYTES }
     }
 
     /// Checks that every number lies in its range.
     pub fn check(&self) -> Result<()> {
-        let Self { height, width, proposals, min_score, .. } = *self;
+        let Self { height, width, frame, proposals, min_score, .. } = *self;
         let (area, most) = (Self::MAX_AREA, Self::MAX_PROPOSALS);
-        ensure!(
-            [height, width].iter().all(|side| (1..=MAX_SIDE).contains(side)) && height * width <= area,
-            "cannot detect at {width}x{height}: the limits are 1 to {MAX_SIDE} pixels a side and {area} in all"
-        );
+        for [height, width] in frame.into_iter().chain([[height, width]]) {
+            ensure!(
+                [height, width].iter().all(|side| (1..=MAX_SIDE).contains(side)) && height * width <= area,
+                "cannot detect at {width}x{height}: the limits are 1 to {MAX_SIDE} pixels a side and {area} in all"
+            );
+        }
         ensure!((1..=most).contains(&proposals), "the number of proposals must be 1 to {most}, not {proposals}");
         ensure!((0.0..=1.0).contains(&min_score), "the minimum score must lie between 0 and 1, not {min_score}");
         Ok(())
@@ -54,9 +65,10 @@ impl Job {
 
     /// What the servers agree on when they connect. It differs between any two jobs or manifests.
     pub fn to_bytes(&self, manifest: &Manifest) -> Vec<u8> {
-        let Self { nonce, height, width, proposals, min_score, reveal_regions } = *self;
-        let words = [height as u64, width as u64, proposals as u64, min_score.to_bits(), reveal_regions.into()];
-        let settings = words.map(u64::to_le_bytes);
+        let Self { nonce, height, width, frame, proposals, min_score, reveal_regions } = *self;
+        let [rows, columns] = frame.unwrap_or_default();
+        let sizes = [height, width, rows, columns, proposals].map(|size| (size as u64).to_le_bytes());
+        let settings = [&sizes[..], &[min_score.to_bits(), reveal_regions.into()].map(u64::to_le_bytes)].concat();
         [&b"malod detection 1"[..], &nonce, settings.as_flattened(), &manifest.canonical_bytes()].concat()
     }
 }

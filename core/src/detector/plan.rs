@@ -45,7 +45,7 @@ impl fmt::Display for Stage {
 /// What a step does. Maps are `[row][column][channel]`; tables have a column for each box.
 #[derive(Clone, Debug)]
 pub enum Op {
-    /// Lifts the pixels, normalises them and pads with zeros.
+    /// Lifts the pixels, resizes a camera's frame, normalises and pads with zeros.
     Normalise,
     /// SConv or SLinear with the manifest's layer of this index, plus the second input if there is one.
     Convolve(usize, Geometry),

@@ -1,6 +1,6 @@
 //! Runs a plan on any engine.
 
-use super::{Op, PIXEL_BYTES, Plan, Stage, Step, table};
+use super::{Op, Plan, Stage, Step, table};
 use crate::{
     Engine, Error, Result, Secret,
     error::ensure,
@@ -139,18 +139,26 @@ impl Plan {
         }
     }
 
-    /// (pixel / 65535 - mean) / std, in the top left corner of a map of zeros.
+    /// (pixel / white - mean) / std, in the top left corner of a map of zeros.
     fn normalise(&self, engine: &mut dyn Engine, pixels: &Secret, shape: &[usize]) -> Result<Secret> {
-        const PIXEL_BITS: u32 = 8 * PIXEL_BYTES as u32;
-        /// Extra fraction bits of the public factors.
-        const GUARD: u32 = 24;
+        /// Fraction bits of the bilinear weights along each axis.
+        const WEIGHT_BITS: u32 = 12;
+        let bits = 8 * self.job.pixel_bytes() as u32;
+        let mut lifted = ops::low_bits(engine, pixels, bits)?;
+        // `guard` is the extra fraction bits of the public factors.
+        let (mut white, mut guard) = ((1u64 << bits) - 1, 24);
+        if let Some([rows, columns]) = self.job.frame {
+            let size = [self.job.height, self.job.width];
+            let resize = |part: &[u64]| malod_kernels::bilinear(part, [rows, columns, 3], size, WEIGHT_BITS);
+            lifted = lifted.linear(&[size[0] * size[1] * 3], resize);
+            (white, guard) = (white << (2 * WEIGHT_BITS), 32);
+        }
         let (mean, std) = (self.manifest.mean, self.manifest.std);
-        let encode = |value| fixed::encode_with(value, FRACTION + GUARD);
-        let factors = std.map(|std| encode(1.0 / (f64::from((1 << PIXEL_BITS) - 1) * std)));
+        let encode = |value| fixed::encode_with(value, FRACTION + guard);
+        let factors = std.map(|std| encode(1.0 / (white as f64 * std)));
         let addends = [0, 1, 2].map(|colour| encode(-mean[colour] / std[colour]));
-        let lifted = ops::low_bits(engine, pixels, PIXEL_BITS)?;
         let scaled = lifted.times_public(|index| factors[index % 3]).add_public(|index| addends[index % 3]);
-        Ok(ops::truncate(engine, &scaled, GUARD)?.linear(shape, |part| {
+        Ok(ops::truncate(engine, &scaled, guard)?.linear(shape, |part| {
             let mut padded = vec![0; shape.iter().product()];
             for (padded, row) in padded.chunks_mut(3 * shape[1]).zip(part.chunks(3 * self.job.width)) {
                 padded[..row.len()].copy_from_slice(row);

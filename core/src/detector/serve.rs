@@ -1,6 +1,6 @@
 //! A server's whole part in a detection.
 
-use super::{Job, PIXEL_BYTES, Plan, Stage, run::Run};
+use super::{Job, Plan, Stage, run::Run};
 use crate::{Result, Server, Traffic, client::Parcel, error::ensure, model::Model};
 use alloc::vec::Vec;
 
@@ -22,9 +22,10 @@ pub fn detect(
     let plan = Plan::new(model.manifest(), job)?;
     ensure!(server.agreed_on(&job.to_bytes(model.manifest())), "the servers agreed on another job or model");
     ensure!(
-        (pixels.len(), pixels.bytes_each()) == (job.pixels(), PIXEL_BYTES),
-        "the job needs {} values of {PIXEL_BYTES} bytes each",
-        job.pixels()
+        (pixels.len(), pixels.bytes_each()) == (job.pixels(), job.pixel_bytes()),
+        "the job needs {} values of {} bytes each",
+        job.pixels(),
+        job.pixel_bytes()
     );
     model.compare_copies(server)?;
     let mut run = Run::new(&plan, model, server.input(pixels)?)?;
