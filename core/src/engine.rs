@@ -6,9 +6,25 @@ use core::ops::Range;
 use malod_kernels::Geometry;
 
 /// Whatever can run [`ops`](crate::ops) and plans: a server, the cleartext twin or the cost model.
+///
+/// Only `ops` reaches its steps, after checking their operands:
+///
+/// ```compile_fail
+/// fn peek(engine: &mut dyn malod_core::Engine, x: &malod_core::Secret) {
+///     engine.reveal(x);
+/// }
+/// ```
+#[expect(private_bounds)]
 pub trait Engine: Primitives {}
 
 impl<P: Primitives> Engine for P {}
+
+impl dyn Engine + '_ {
+    /// A tensor that everyone knows, from each flat index to its value.
+    pub fn constant(&self, shape: &[usize], value: impl Fn(usize) -> u64) -> Secret {
+        Secret::public(self.holder(), shape, value)
+    }
+}
 
 /// Work that does not depend on its siblings.
 pub type Job<'a> = Box<dyn FnOnce(&mut dyn Engine) -> Result<()> + Send + 'a>;
@@ -18,7 +34,7 @@ pub type Job<'a> = Box<dyn FnOnce(&mut dyn Engine) -> Result<()> + Send + 'a>;
 ///
 /// "Either form" is shares or pair form; "pair form" is the plain holder for the twin and the cost model. A value
 /// "in `ring`" is right modulo 2^ring only. A value "of `bits`" lies in [-2^(bits-1), 2^(bits-1)).
-pub trait Primitives: Send {
+pub(crate) trait Primitives: Send {
     /// The holder of this engine's shares.
     fn holder(&self) -> Holder;
 

@@ -88,7 +88,8 @@ impl Secret {
 
     /// The same values under another shape of the same size.
     pub fn reshape(mut self, shape: &[usize]) -> Result<Self> {
-        ensure!(shape.iter().product::<usize>() == self.len(), "cannot reshape {:?} to {shape:?}", self.shape);
+        let len = shape.iter().try_fold(1usize, |len, &axis| len.checked_mul(axis));
+        ensure!(len == Some(self.len()), "cannot reshape {:?} to {shape:?}", self.shape);
         self.shape = shape.to_vec();
         Ok(self)
     }

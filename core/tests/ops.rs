@@ -342,11 +342,11 @@ fn foreign_shares_are_refused_before_anything_is_sent() {
         |engine, x| ops::matmul(engine, x, x, 16),
         |engine, x| ops::max_pool(engine, x, Pool { kernel: 1, stride: 1, padding: 0 }, 32),
         |engine, x| {
-            let own = zero_filters(engine.holder(), &[1; 4], Direct)?;
+            let own = zero_filters(engine.constant(&[], |_| 0).holder(), &[1; 4], Direct)?;
             ops::convolve(engine, x, &own, 1, 0, 32)
         },
         |engine, x| {
-            let own = Secret::zeros(engine.holder(), &[1; 2]);
+            let own = engine.constant(&[1; 2], |_| 0);
             ops::linear(engine, &own, &zero_filters(x.holder(), &[1; 2], Direct)?, 32)
         },
     ];

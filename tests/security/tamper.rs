@@ -1,7 +1,7 @@
 //! One server corrupts one message: the client gets an abort or the right answer.
 
 use crate::scene::{Run, Scene};
-use malod_core::{Error, Message, ServerId, client, detector::Detection, rand_core::SeedableRng};
+use malod_core::{Error, Message, ServerId, client, detector::Detection, ops, rand_core::SeedableRng};
 use malod_trial::{Damage, Fault, Servers};
 use rand_chacha::ChaCha20Rng;
 use std::collections::BTreeSet;
@@ -84,6 +84,22 @@ fn freivalds_catches_the_top_bit_everywhere() {
         let run = scene.run(seed as u64, &picture, |id, link| if id == cheat { fault.wrap(link) } else { link });
         let victim = cheat ^ (1 + seed % 3);
         assert!(matches!(run.outputs[victim.index()], Err(Error::Cheating { kind: Message::Weighted, .. })));
+    }
+}
+
+#[test]
+fn a_failure_on_one_lane_stops_them_all() {
+    let parcels = client::share(&vec![0; 1 << 19], 8, &mut ChaCha20Rng::seed_from_u64(7));
+    for cheat in ServerId::ALL {
+        let fault = Fault::new(Message::And, 5, DAMAGES[0]);
+        let wrap = |id, link| if id == cheat { fault.wrap(link) } else { link };
+        let outcomes = Servers { lanes: 2, wrap: &wrap, ..Servers::default() }.run(7, |server| {
+            let x = server.input(&parcels[server.id().index()])?;
+            let (error, sent) = (ops::relu(server, &x, 32).unwrap_err(), server.traffic());
+            assert_eq!((server.output(&x), server.traffic()), (Err(Error::Aborted), sent));
+            Ok(error)
+        });
+        assert!(outcomes.iter().any(|outcome| matches!(outcome, Ok(Error::Cheating { .. }))));
     }
 }
 

@@ -28,7 +28,8 @@ impl Plan {
 
         let mut scores = table::row(&best, 0);
         if self.job.reveal_regions {
-            scores = ops::sigmoid(engine, &scores)?;
+            // Adding the logit keeps the order where the sigmoid saturates.
+            scores = ops::sigmoid(engine, &scores)?.plus(&scores)?;
         }
         let boxes = self.decode(engine, &best, [1.0; 4])?;
         table::stack(&[&scores, &boxes])

@@ -23,6 +23,8 @@ pub fn top_k(engine: &mut dyn Engine, table: &Secret, groups: &[Group], bits: u3
     let shape = table.shape();
     ensure!(matches!(*shape, [(1..), n] if n == columns), "expected a table of {columns} columns, not {shape:?}");
     ensure!(groups.iter().all(|group| group.keep <= group.len), "a group cannot keep more columns than it has");
+    let most = 1u64 << (63 - bits);
+    ensure!(groups.iter().all(|group| group.len as u64 <= most), "top-k ranks at most {most} keys of {bits} bits");
     let kept = [shape[0], groups.iter().map(|group| group.keep).sum()];
     if kept[1] == 0 {
         return Ok(Secret::zeros(table.holder(), &kept));

@@ -1,7 +1,7 @@
 //! Joint message passing: one server sends, another vouches in the same round, and the receiver checks.
 //!
-//! Received bytes are private to this module. The only way to them is a [`Verified`], and the only way to that
-//! is to pass every check of the round.
+//! Received bytes are private to this module. A round gives them up, through a [`Verified`] or as the result of
+//! [`Round::pass_with_vouchers`], only once all its checks have passed.
 
 use super::{
     Traffic,
@@ -9,28 +9,35 @@ use super::{
     ring::Ring,
 };
 use crate::{Error, Link, Message, Result, ServerId};
-use alloc::{boxed::Box, vec, vec::Vec};
+use alloc::{boxed::Box, sync::Arc, vec, vec::Vec};
 use bytemuck::{cast_slice, cast_vec, pod_collect_to_vec};
-use core::{array, ops::Range};
+use core::{
+    array,
+    ops::Range,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
 use malod_kernels::{pack, unpack};
 
 /// One thread's share of a server: its own link, keys and buffers.
 pub struct Lane {
     pub id: ServerId,
-    pub keys: Keys,
+    /// Boxed, so that moving a lane leaves no copy behind.
+    pub keys: Box<Keys>,
     pub traffic: Traffic,
     /// The pairs swap roles every round, to even out the traffic.
     pub swapped: bool,
     link: Option<Box<dyn Link>>,
+    /// Set once any lane of this server has failed.
+    failed: Arc<AtomicBool>,
     outbox: [Vec<u8>; 3],
     inbox: [Vec<u8>; 3],
     scratch: Vec<u8>,
 }
 
 impl Lane {
-    pub fn new(id: ServerId, keys: Keys, link: Box<dyn Link>) -> Self {
+    pub fn new(id: ServerId, keys: Box<Keys>, link: Box<dyn Link>, failed: Arc<AtomicBool>) -> Self {
         let (traffic, outbox, inbox, scratch) = Default::default();
-        Self { id, keys, link: Some(link), traffic, swapped: false, outbox, inbox, scratch }
+        Self { id, keys, link: Some(link), failed, traffic, swapped: false, outbox, inbox, scratch }
     }
 
     pub fn round(&mut self, kind: Message) -> Round<'_> {
@@ -44,18 +51,19 @@ impl Lane {
         self.talk(size_of_val(hashes), |_, link| keys::compare(id, link, Message::Agree, what, hashes))
     }
 
-    /// Closes the link: nothing more leaves this lane.
+    /// Closes the link. No lane of this server begins another round.
     pub fn abort(&mut self) {
+        self.failed.store(true, Relaxed);
         self.link = None;
     }
 
     /// Runs one round, and keeps the link only if it succeeds.
     fn talk(&mut self, bytes: usize, round: impl FnOnce(&mut Self, &mut dyn Link) -> Result<()>) -> Result<()> {
-        let mut link = self.link.take().ok_or(Error::Aborted)?;
+        let mut link = self.link.take().filter(|_| !self.failed.load(Relaxed)).ok_or(Error::Aborted)?;
         self.traffic.bytes_sent += bytes as u64;
         self.traffic.rounds += 1;
         self.swapped ^= true;
-        round(self, &mut *link)?;
+        round(self, &mut *link).inspect_err(|_| self.abort())?;
         self.link = Some(link);
         Ok(())
     }

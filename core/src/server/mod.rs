@@ -43,7 +43,7 @@ pub struct Traffic {
 
 /// One server for the length of one job. Pass it to anything that takes an [`Engine`](crate::Engine).
 ///
-/// All four servers must make the same calls in the same order. After a failed check it sends nothing more, and
+/// All four servers must make the same calls in the same order. After a failed check it begins no round, and
 /// its keys are wiped when it is dropped.
 pub struct Server {
     lanes: Vec<Lane>,
@@ -65,8 +65,9 @@ impl Server {
         ensure!(!links.is_empty(), "a server needs at least one link");
         let job = job_hash(job, links.len());
         let (keys, traffic) = keys::agree_on_keys(id, &mut *links[0], rng, &job)?;
-        let lanes =
-            links.into_iter().enumerate().map(|(lane, link)| Lane::new(id, Keys::for_lane(id, &keys, lane), link));
+        let failed = Arc::default();
+        let lane = |(lane, link)| Lane::new(id, Box::new(Keys::for_lane(id, &keys, lane)), link, Arc::clone(&failed));
+        let lanes = links.into_iter().enumerate().map(lane);
         let mut server = Self { lanes: lanes.collect(), workers, job };
         server.lane().traffic = traffic;
         Ok(server)
@@ -144,7 +145,10 @@ impl Server {
         let rounds = self.traffic().rounds;
         self.lanes.iter_mut().for_each(|lane| lane.traffic.rounds = rounds);
         // A closed link is often only the echo of a failed check on another lane.
-        let error = outcomes.into_iter().filter_map(Result::err).min_by_key(|error| matches!(error, Error::Link(_)));
+        let error = outcomes
+            .into_iter()
+            .filter_map(Result::err)
+            .min_by_key(|error| matches!(error, Error::Link(_) | Error::Aborted));
         error.map_or(Ok(()), Err).inspect_err(|_| self.lanes.iter_mut().for_each(Lane::abort))
     }
 

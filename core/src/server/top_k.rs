@@ -7,7 +7,7 @@ use super::{
     jmp::{Lane, Route},
     ring::{Bits, Ring, Shares, accumulate, half, slices},
 };
-use crate::{Holder, Message, Result, Secret, ServerId, engine::Group, error::ensure};
+use crate::{Holder, Message, Result, Secret, ServerId, engine::Group};
 use alloc::vec::Vec;
 use bytemuck::{cast_slice, cast_vec};
 use core::ops::Range;
@@ -21,7 +21,6 @@ impl Server {
         let columns: usize = groups.iter().map(|group| group.len).sum();
         let rows = table.len().checked_div(columns).unwrap_or(0);
         let index_bits = groups.iter().map(|group| group.len.next_power_of_two().ilog2()).max().unwrap_or(0);
-        ensure!(bits + index_bits < 64, "top-k cannot rank {columns} keys of {bits} bits");
 
         // Reduced exactly and followed by their index, the keys are distinct even after an overflow.
         let unsigned = table.pair_slice(0..columns).add_public(|_| 1 << (bits - 1));

@@ -15,7 +15,8 @@ use malod_kernels::{convolve, gemm, map, unpatch, update};
 const PRODUCT_BITS: u32 = 62;
 
 /// An [`Engine`](crate::Engine) on plain values. Where servers round at random, it rounds to the nearest; where they
-/// would give a wrong answer, it gives [`Error::Overflow`].
+/// would give a wrong answer, it gives [`Error::Overflow`]. Sums in matrix products and convolutions are checked
+/// modulo 2^64, so one that wraps all the way back into range goes unnoticed.
 ///
 /// ```
 /// use malod_core::{Error, fixed::encode, ops, twin::Twin};
