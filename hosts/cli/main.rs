@@ -3,6 +3,7 @@
 mod bench;
 mod detect;
 mod detector;
+mod eval;
 mod job;
 mod model;
 mod output;
@@ -26,6 +27,8 @@ struct Cli {
 enum Command {
     /// Find objects in pictures
     Detect(detect::DetectArgs),
+    /// Measure average precision on a COCO or Pascal VOC data set
+    Eval(eval::EvalArgs),
     /// Measure the time and traffic of a fixed workload
     Bench(bench::BenchArgs),
     /// Look into a model
@@ -36,6 +39,7 @@ enum Command {
 fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Detect(args) => detect::run(&args),
+        Command::Eval(args) => eval::run(&args),
         Command::Bench(args) => bench::run(&args),
         Command::Model(command) => model::run(&command),
     };
