@@ -177,3 +177,17 @@ fn what_inspect_prints_is_a_settings_file() {
     folder.write("printed.toml", printed.as_bytes());
     assert_eq!(folder.malod(0, "model inspect starter --settings printed.toml").stdout, printed);
 }
+
+#[test]
+fn a_plan_predicts_the_traffic_and_refuses_bad_numbers() {
+    let folder = Folder::new();
+    let table = folder.malod(0, &format!("plan camera.png {SMALL} --latency 50 --json plan.json")).stdout;
+    folder.malod(0, &format!("detect camera.png {SMALL} --stats stats.json"));
+    let (plan, stats) = (folder.json("plan.json"), folder.json("stats.json"));
+    let sent: f64 = stats[0]["servers"].as_array().unwrap().iter().map(|server| number(&server["bytes_sent"])).sum();
+    assert!((number(&plan["bytes_sent"]) / sent - 1.0).abs() < 0.05);
+    assert!(number(&plan["seconds"]) > 0.05 * number(&plan["rounds"]) && table.contains("roi-align"));
+    for options in ["--size 0x4", "--size 640", "--lanes 0", "--bandwidth 0", "--latency nan"] {
+        folder.malod(2, &format!("plan {options}"));
+    }
+}

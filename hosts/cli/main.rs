@@ -7,6 +7,7 @@ mod eval;
 mod job;
 mod model;
 mod output;
+mod plan;
 mod report;
 
 use clap::{Parser, Subcommand};
@@ -31,6 +32,8 @@ enum Command {
     Eval(eval::EvalArgs),
     /// Measure the time and traffic of a fixed workload
     Bench(bench::BenchArgs),
+    /// Predict the work, traffic, memory and time of a detection
+    Plan(plan::PlanArgs),
     /// Look into a model
     #[command(subcommand)]
     Model(model::ModelCommand),
@@ -41,6 +44,7 @@ fn main() -> ExitCode {
         Command::Detect(args) => detect::run(&args),
         Command::Eval(args) => eval::run(&args),
         Command::Bench(args) => bench::run(&args),
+        Command::Plan(args) => plan::run(&args),
         Command::Model(command) => model::run(&command),
     };
     result.unwrap_or_else(|error| output::complain(&error).into())
