@@ -89,39 +89,40 @@ impl Parcel {
         Ok(Self { server, len, bytes_each, seeds: Zeroizing::new(seeds.as_chunks().0.to_vec()), last: last.into() })
     }
 
-    /// The three shares. Their holders must compare digests before anything is computed from them.
-    pub(crate) fn expand(&self) -> Shares {
-        let expand = |share: ServerId| {
+    /// What the holders of each share must compare before anything is computed from it.
+    pub(crate) fn digests(&self) -> Digests {
+        let digest = |share| {
             let mut hasher = blake3::Hasher::new();
             hasher.update(&(self.len as u64).to_le_bytes()).update(&[self.bytes_each as u8]);
-            if share == LAST {
-                return (unpack(&self.last, self.bytes_each), *hasher.update(&self.last).finalize().as_bytes());
-            }
-            let (seed, mut words) = (&self.seeds[share.index() - usize::from(share > self.server)], vec![0; self.len]);
-            ChaCha20Rng::from_seed(*seed).fill_bytes(cast_slice_mut::<u64, u8>(&mut words));
-            (words, *hasher.update(seed).finalize().as_bytes())
+            *hasher.update(self.seed(share).map_or(&self.last, |seed| seed)).finalize().as_bytes()
         };
-        let expanded = self.server.peers().map(expand);
-        let digests = Digests { server: self.server, shares: expanded.each_ref().map(|(_, digest)| *digest) };
-        let parts = expanded.map(|(words, _)| words).into();
-        Shares { secret: Secret { holder: Holder::Server(self.server), shape: vec![self.len], parts }, digests }
+        Digests { server: self.server, shares: self.server.peers().map(digest) }
     }
-}
 
-/// An expanded parcel.
-pub(crate) struct Shares {
-    pub secret: Secret,
-    digests: Digests,
-}
+    /// Expands the three shares piece by piece: each call gives the next so many values.
+    pub(crate) fn reader(&self) -> impl FnMut(usize) -> Secret {
+        let mut streams = self.server.peers().map(|share| self.seed(share).map(|seed| ChaCha20Rng::from_seed(*seed)));
+        let mut last = &self.last[..];
+        move |len| {
+            let parts = streams.iter_mut().map(|stream| match stream {
+                Some(stream) => {
+                    let mut words = vec![0; len];
+                    stream.fill_bytes(cast_slice_mut::<u64, u8>(&mut words));
+                    words
+                }
+                None => unpack(last.split_off(..len * self.bytes_each).expect("the values exist"), self.bytes_each),
+            });
+            Secret { holder: Holder::Server(self.server), shape: vec![len], parts: parts.collect() }
+        }
+    }
 
-impl Shares {
-    pub fn digests(&self) -> Digests {
-        self.digests.clone()
+    /// The seed of a share that this server holds, unless that share is written out.
+    fn seed(&self, share: ServerId) -> Option<&Seed> {
+        (share != LAST).then(|| &self.seeds[share.index() - usize::from(share > self.server)])
     }
 }
 
 /// A digest of each of a server's shares.
-#[derive(Clone)]
 pub(crate) struct Digests {
     pub server: ServerId,
     pub shares: [[u8; 32]; 3],

@@ -180,21 +180,19 @@ impl Model {
     pub fn from_parcel(manifest: Manifest, parcel: &Parcel) -> Result<Self> {
         ensure!(parcel.bytes_each() == 8, "weights are shared in 8 bytes each, not {}", parcel.bytes_each());
         Self::expect_values(&manifest, parcel.len())?;
-        let shares = parcel.expand();
-        Ok(Self { digests: Some(shares.digests()), ..Self::pack(manifest, &shares.secret) })
+        Ok(Self { digests: Some(parcel.digests()), ..Self::pack(manifest, parcel.reader()) })
     }
 
     /// The twin's model, from [`Manifest::values`] fixed-point values.
-    pub fn from_clear(manifest: Manifest, values: &[u64]) -> Result<Self> {
+    pub fn from_clear(manifest: Manifest, mut values: &[u64]) -> Result<Self> {
         Self::expect_values(&manifest, values.len())?;
-        Ok(Self::pack(manifest, &Twin::input(values)))
+        Ok(Self::pack(manifest, |len| Twin::input(values.split_off(..len).expect("the values were counted"))))
     }
 
     /// The cost model's, which has shapes and no values.
     pub fn from_shapes(manifest: Manifest) -> Result<Self> {
         manifest.check()?;
-        let nothing = Secret::zeros(Holder::Nobody, &[manifest.values()]);
-        Ok(Self::pack(manifest, &nothing))
+        Ok(Self::pack(manifest, |len| Secret::zeros(Holder::Nobody, &[len])))
     }
 
     /// What is public about it.
@@ -215,14 +213,12 @@ impl Model {
         Ok(())
     }
 
-    fn pack(manifest: Manifest, values: &Secret) -> Self {
-        let mut end = 0;
+    /// Packs a layer at a time, from a source of the `next` so many values.
+    fn pack(manifest: Manifest, mut next: impl FnMut(usize) -> Secret) -> Self {
         let layers = manifest.layers.iter().map(|layer| {
-            let (start, biases) = (end, end + layer.weights());
-            end += layer.values();
-            let weights = values.slice(start..biases);
+            let weights = next(layer.weights());
             let weights = Weights::convolution(&weights, layer.outputs, layer.kernel, layer.inputs, layer.method());
-            (weights, values.slice(biases..end))
+            (weights, next(layer.outputs))
         });
         Self { layers: layers.collect(), manifest, digests: None }
     }

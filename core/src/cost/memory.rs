@@ -19,10 +19,10 @@ pub fn model(manifest: &Manifest) -> u64 {
     manifest.layers.iter().map(bytes).sum()
 }
 
-/// The model, beside the shares that it is packed from and a copy of its largest layer.
+/// The model, beside the shares of its largest layer.
 pub fn loading(manifest: &Manifest) -> u64 {
     let largest = manifest.layers.iter().map(Layer::values).max().unwrap_or(0);
-    model(manifest) + SHARES * manifest.values() as u64 + (SHARES + PAIR) * largest as u64
+    model(manifest) + (SHARES + PAIR) * largest as u64
 }
 
 /// The most that the results of steps take at any time during `stage`.

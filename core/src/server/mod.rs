@@ -93,9 +93,8 @@ impl Server {
     ///
     /// Values shared in fewer than eight bytes are right only in those low bytes.
     pub fn input(&mut self, parcel: &Parcel) -> Result<Secret> {
-        let shares = parcel.expand();
-        self.compare_copies(&shares.digests())?;
-        Ok(shares.secret)
+        self.compare_copies(&parcel.digests())?;
+        Ok(parcel.reader()(parcel.len()))
     }
 
     /// Checks that the other servers hold the same copies of the shares behind `digests`.
