@@ -19,6 +19,8 @@ pub mod cost;
 #[cfg(feature = "alloc")]
 pub mod detector;
 #[cfg(feature = "alloc")]
+mod encoding;
+#[cfg(feature = "alloc")]
 mod engine;
 #[cfg(feature = "alloc")]
 mod error;

@@ -9,6 +9,7 @@ use crate::{
 };
 use alloc::{string::String, vec, vec::Vec};
 use malod_kernels::Method;
+use serde::{Deserialize, Serialize};
 
 /// The widest that a layer's outputs may be, fraction bits and sign included.
 pub const MAX_BITS: u32 = 40;
@@ -17,7 +18,7 @@ pub const MAX_BITS: u32 = 40;
 ///
 /// Its values are the weights as `[output][row][column][input]`, then one bias for each output, all in fixed point.
 /// The linear layer that follows RoIAlign is a 7x7 convolution; other linear layers are 1x1.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Layer {
     /// The module's name in torchvision, less the `.0` that `Conv2dNormActivation` adds: `backbone.body.conv1`,
     /// `backbone.body.layer2.0.downsample.0`, `backbone.fpn.inner_blocks.3`, `rpn.head.conv.0`,
@@ -52,7 +53,7 @@ impl Layer {
 }
 
 /// How a model's layers are wired.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Architecture {
     /// torchvision's Faster R-CNN with a feature pyramid.
     FasterRcnn,
@@ -64,7 +65,7 @@ pub enum Architecture {
 }
 
 /// All that is public about a model. The default has torchvision's settings and no layers.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
     /// How the layers are wired.
     pub architecture: Architecture,
@@ -133,36 +134,6 @@ impl Manifest {
         ensure!(within(&[self.proposal_iou, self.detection_iou], 0.0, 1.0), "IoU thresholds must lie between 0 and 1");
         ensure!((1..=1000).contains(&self.detections), "the number of detections must lie between 1 and 1000");
         Ok(())
-    }
-
-    /// An encoding that differs between any two manifests.
-    pub(crate) fn canonical_bytes(&self) -> Vec<u8> {
-        let Self {
-            architecture,
-            layers,
-            anchor_sizes,
-            aspect_ratios,
-            mean,
-            std,
-            proposal_iou,
-            detection_iou,
-            detections,
-        } = self;
-        let mut words = vec![layers.len() as u64, *detections as u64];
-        words.extend(match *architecture {
-            Architecture::FasterRcnn => [0, 0],
-            Architecture::Detr { heads } => [1, heads as u64],
-        });
-        for Layer { name, outputs, kernel, inputs, winograd, bits } in layers {
-            let numbers = [*outputs, *kernel, *inputs, usize::from(*winograd), *bits as usize, name.len()];
-            words.extend(numbers.map(|number| number as u64).into_iter().chain(name.bytes().map(u64::from)));
-        }
-        let thresholds = [*proposal_iou, *detection_iou];
-        for list in anchor_sizes.iter().map(Vec::as_slice).chain([&aspect_ratios[..], mean, std, &thresholds]) {
-            words.push(list.len() as u64);
-            words.extend(list.iter().map(|value| value.to_bits()));
-        }
-        words.into_iter().flat_map(u64::to_le_bytes).collect()
     }
 }
 

@@ -40,7 +40,7 @@ pub struct DetectArgs {
 pub fn run(args: &DetectArgs) -> Result<ExitCode> {
     let inputs = expand(&args.pictures);
     let paths = inputs.iter().map(|input| input.as_ref().unwrap_or_else(|error| &error.path).clone());
-    let mut taken: Vec<_> = paths.chain(args.detector.model.files()).collect();
+    let mut taken: Vec<_> = paths.chain(args.detector.files()).collect();
     let detector = Detector::start(&args.detector, MIN_SCORE)?;
     if let Some(folder) = &args.draw {
         fs::create_dir_all(folder).with_context(|| folder.display().to_string())?;

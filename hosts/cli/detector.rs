@@ -1,8 +1,9 @@
 //! A model made ready for pictures: on four servers, or in the clear.
 
-use crate::{job::JobArgs, model::ModelArgs, output::note};
+use crate::{cluster::RemoteArgs, job::JobArgs, model::ModelArgs, output::note};
 use anyhow::{Context, Result};
 use clap::Args;
+use malod_cluster::{Client, RemoteModel};
 use malod_core::{
     ServerId, Traffic,
     detector::{Detection, Event, Job, Plan},
@@ -26,6 +27,15 @@ pub struct DetectorArgs {
     /// Make this server (0 to 3) corrupt a message, to show the abort
     #[arg(long, value_name = "SERVER", value_parser = server, conflicts_with = "clear")]
     tamper: Option<ServerId>,
+    #[command(flatten)]
+    remote: RemoteArgs,
+}
+
+impl DetectorArgs {
+    /// The files that no output may overwrite.
+    pub fn files(&self) -> Vec<std::path::PathBuf> {
+        [self.model.files(), self.remote.files()].concat()
+    }
 }
 
 fn server(text: &str) -> Result<ServerId, &'static str> {
@@ -52,11 +62,23 @@ pub struct Detector {
 enum Backend {
     Clear(Box<Model>),
     Trial(Box<(Cluster, [Model; 4])>),
+    Remote(Box<(Client, RemoteModel)>),
 }
 
 impl Detector {
     /// Loads the model and shares it. `min_score` applies unless the user gave one.
     pub fn start(args: &DetectorArgs, min_score: f64) -> Result<Self> {
+        if args.job.reveal.is_some() && !args.clear {
+            note("The servers will see the candidate regions.\n");
+        }
+        if let Some((client, remote, model)) = args.remote.connect(&args.model.model)? {
+            return Ok(Self {
+                model,
+                options: args.job.clone(),
+                min_score,
+                backend: Backend::Remote((client, remote).into()),
+            });
+        }
         let mut model = args.model.load()?;
         let weights = std::mem::take(&mut model.weights);
         let backend = if args.clear {
@@ -64,9 +86,6 @@ impl Detector {
             Backend::Clear(Model::from_clear(model.manifest.clone(), &weights)?.into())
         } else {
             note("This is a trial: all four servers run inside this process, so it holds every share.\n");
-            if args.job.reveal.is_some() {
-                note("The servers will see the candidate regions.\n");
-            }
             let mut cluster = Cluster::new(default_lanes(), args.tamper)?;
             let models = cluster.share_model(&model.manifest, &weights)?;
             Backend::Trial((cluster, models).into())
@@ -103,6 +122,7 @@ impl Detector {
     pub fn run(&mut self, job: &Job, pixels: &[u64], on_stage: &(dyn Fn(&str) + Sync)) -> Result<Outcome> {
         match &mut self.backend {
             Backend::Clear(model) => in_the_clear(model, job, pixels, on_stage),
+            Backend::Remote(remote) => Ok(remote.0.detect(&remote.1, job, pixels, on_stage)?),
             Backend::Trial(trial) => {
                 let (cluster, models) = &mut **trial;
                 cluster.detect(models, job.clone(), pixels, on_stage).context("the job was aborted")

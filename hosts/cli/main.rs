@@ -1,6 +1,7 @@
 //! The `malod` program.
 
 mod bench;
+mod cluster;
 mod detect;
 mod detector;
 mod eval;
@@ -9,6 +10,7 @@ mod model;
 mod output;
 mod plan;
 mod report;
+mod serve;
 
 use clap::{Parser, Subcommand};
 use std::process::ExitCode;
@@ -34,9 +36,18 @@ enum Command {
     Bench(bench::BenchArgs),
     /// Predict the work, traffic, memory and time of a detection
     Plan(plan::PlanArgs),
-    /// Look into a model
+    /// Look into a model, or manage those of a cluster
     #[command(subcommand)]
     Model(model::ModelCommand),
+    /// Make a key for a server, an owner or a client
+    Keygen(cluster::KeygenArgs),
+    /// Set a cluster up
+    #[command(subcommand)]
+    Cluster(cluster::ClusterCommand),
+    /// Run one of a cluster's servers
+    Serve(serve::ServeArgs),
+    /// Check a cluster's links, versions, settings and models
+    Status(cluster::ClusterArgs),
 }
 
 fn main() -> ExitCode {
@@ -46,6 +57,10 @@ fn main() -> ExitCode {
         Command::Bench(args) => bench::run(&args),
         Command::Plan(args) => plan::run(&args),
         Command::Model(command) => model::run(&command),
+        Command::Keygen(args) => cluster::keygen(&args),
+        Command::Cluster(command) => cluster::run(&command),
+        Command::Serve(args) => serve::run(&args),
+        Command::Status(args) => cluster::status(&args),
     };
     result.unwrap_or_else(|error| output::complain(&error).into())
 }

@@ -15,7 +15,7 @@ use std::{
 pub struct ModelArgs {
     /// starter (finds people), coco, coco-v2, or a .safetensors, .pth or .pt file
     #[arg(long, value_name = "NAME_OR_FILE", default_value = STARTER)]
-    model: PathBuf,
+    pub model: PathBuf,
     /// A TOML file with the model's label names, anchors and other settings
     #[arg(long, value_name = "FILE")]
     settings: Option<PathBuf>,
@@ -44,10 +44,15 @@ pub enum ModelCommand {
         #[arg(long, value_name = "FILE")]
         settings: Option<PathBuf>,
     },
+    #[command(flatten)]
+    Remote(crate::cluster::RemoteCommand),
 }
 
 pub fn run(command: &ModelCommand) -> Result<ExitCode> {
-    let ModelCommand::Inspect { model, settings } = command;
+    let (model, settings) = match command {
+        ModelCommand::Inspect { model, settings } => (model, settings),
+        ModelCommand::Remote(command) => return crate::cluster::model(command),
+    };
     match inspect(&load(model, settings.as_deref())?, &mut io::stdout().lock()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(ExitCode::SUCCESS),

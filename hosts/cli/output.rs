@@ -67,7 +67,7 @@ pub fn note(text: impl Display) {
 pub fn complain(error: &anyhow::Error) -> u8 {
     note(format_args!("error: {}\n", printable(format_args!("{error:#}"))));
     let is_abort = error.chain().any(|cause| cause.downcast_ref().is_some_and(malod_core::Error::is_abort));
-    if is_abort { 3 } else { 1 }
+    if is_abort || error.downcast_ref().is_some_and(malod_cluster::Failure::is_abort) { 3 } else { 1 }
 }
 
 /// Time and traffic in one line.

@@ -2,12 +2,13 @@
 
 use crate::{Result, error::ensure, model::Manifest, ops::MAX_SIDE};
 use alloc::vec::Vec;
+use serde::{Deserialize, Serialize};
 
 /// Pixels are shared modulo 2^16, so that any input is a picture: 0 is black and 65535 is white.
 pub const PIXEL_BYTES: usize = 2;
 
 /// The public header of one detection. The client sends each server the same one.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Job {
     /// Tells this job from every other. A host may hash its client's identity and the model's version into it.
     pub nonce: [u8; 32],
@@ -65,10 +66,6 @@ impl Job {
 
     /// What the servers agree on when they connect. It differs between any two jobs or manifests.
     pub fn to_bytes(&self, manifest: &Manifest) -> Vec<u8> {
-        let Self { nonce, height, width, frame, proposals, min_score, reveal_regions } = *self;
-        let [rows, columns] = frame.unwrap_or_default();
-        let sizes = [height, width, rows, columns, proposals].map(|size| (size as u64).to_le_bytes());
-        let settings = [&sizes[..], &[min_score.to_bits(), reveal_regions.into()].map(u64::to_le_bytes)].concat();
-        [&b"malod detection 1"[..], &nonce, settings.as_flattened(), &manifest.canonical_bytes()].concat()
+        [&b"malod detection"[..], &self.encode(), &manifest.encode()].concat()
     }
 }

@@ -1,0 +1,46 @@
+//! What owners and clients call.
+
+mod call;
+mod detect;
+mod models;
+mod status;
+
+pub use {models::RemoteModel, status::Health};
+
+use crate::{Config, Failure, Identity, wire::Request};
+use call::Call;
+use parking_lot::Mutex;
+
+/// A member's side of a cluster. Threads may share one.
+pub struct Client {
+    config: Config,
+    identity: Identity,
+    /// How many of this client's jobs each group has.
+    load: Mutex<Vec<usize>>,
+}
+
+impl Client {
+    /// Makes no connection yet: each request has its own.
+    pub fn new(config: &Config, identity: &Identity) -> Self {
+        Self { config: config.clone(), identity: identity.clone(), load: vec![0; config.groups().len()].into() }
+    }
+
+    /// How many groups of four servers there are, and so how many detections are worth running at once.
+    pub fn groups(&self) -> usize {
+        self.config.groups().len()
+    }
+
+    fn call(&self, group: usize, request: &Request) -> Call {
+        Call::new(&self.identity, &self.config.groups()[group], self.config.settings.silence(), request)
+    }
+
+    /// Names the group, if there are several.
+    fn place(&self, group: usize) -> String {
+        if self.groups() > 1 { format!("group {group}, ") } else { String::new() }
+    }
+
+    /// Runs `work` for every group at once.
+    fn each_group<T: Send>(&self, work: impl Fn(usize) -> Result<T, Failure> + Sync) -> Vec<Result<T, Failure>> {
+        crate::at_once(0..self.groups(), |group| work(group).map_err(|failure| failure.after(self.place(group))))
+    }
+}

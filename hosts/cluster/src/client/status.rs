@@ -1,0 +1,55 @@
+//! Checking a whole cluster.
+
+use super::{Client, models::common};
+use crate::{
+    Failure, at_once,
+    wire::{Hello, Request},
+};
+use malod_core::ServerId;
+use std::collections::BTreeSet;
+
+/// The state of one group of four servers.
+#[derive(Clone, Debug, Default)]
+pub struct Health {
+    /// A line for each server that answered, and for each model that serves.
+    pub facts: Vec<String>,
+    /// A line for each thing that is wrong.
+    pub problems: Vec<Failure>,
+}
+
+impl Client {
+    /// Checks every server's links, version, settings and models. Gives a result for each group.
+    pub fn status(&self) -> Vec<Health> {
+        at_once(0..self.groups(), |group| self.health(group))
+    }
+
+    fn health(&self, group: usize) -> Health {
+        let (servers, mut health) = (&self.config.groups()[group], Health::default());
+        let answers = self.call(group, &Request::Status { model: None }).reports();
+        health.problems.extend(answers.failure());
+        let reports = ServerId::ALL.into_iter().zip(answers.0).filter_map(|(id, answer)| Some((id, answer.ok()?)));
+        let (ids, reports): (Vec<_>, Vec<_>) = reports.unzip();
+        let expected = Hello::new(&self.config.settings, servers);
+        for (id, report) in ids.iter().zip(&reports) {
+            let (address, program) = (&servers[id.index()].address, &report.hello.program);
+            health.facts.push(format!("{id} at {address}: malod {program:.32}, {} jobs", report.jobs));
+            let problems = expected.difference(&report.hello).into_iter().chain(report.problems.iter().cloned());
+            health.problems.extend(problems.take(64).map(|problem| Failure::aborted(format!("{id}: {problem}"))));
+        }
+        let serving = common(&reports);
+        let names: BTreeSet<_> = reports.iter().flat_map(|report| &report.models).map(|l| &l.name[..]).collect();
+        for name in names {
+            if let Some(listing) = serving.get(name) {
+                health.facts.push(format!("model {name}: version {}", listing.version.serial));
+                continue;
+            }
+            let held = ids.iter().zip(&reports).map(|(id, report)| {
+                let serial = report.models.iter().filter(|l| l.name == name).map(|l| l.version.serial).max();
+                serial.map_or(format!("{id} lacks it"), |serial| format!("{id} has version {serial}"))
+            });
+            let held = held.collect::<Vec<_>>().join(", ");
+            health.problems.push(Failure::aborted(format!("model {name} needs another push: {held}")));
+        }
+        health
+    }
+}

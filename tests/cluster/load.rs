@@ -1,0 +1,54 @@
+//! Many jobs, and several groups.
+
+use crate::{
+    harness::{CLIENT, Cluster},
+    tiny,
+};
+use malod_cluster::Settings;
+use rustix::process::Signal;
+use std::thread;
+
+#[test]
+fn concurrent_clients_get_their_own_answers_and_memory_stays_flat() {
+    let mut cluster = Cluster::create(1, &Settings { jobs: 3, ..Settings::default() });
+    (0..8).for_each(|client| cluster.add_member(&format!("client{client}"), "client"));
+    cluster.start_all();
+    tiny::push(&cluster.client("owner"), 0).unwrap();
+    let answers: Vec<_> = (0..8).map(|seed| tiny::expected(0, seed)).collect();
+    let resident_after = |jobs: usize| {
+        thread::scope(|scope| {
+            for seed in 0..8 {
+                let (client, answers) = (cluster.client(&format!("client{seed}")), &answers);
+                scope.spawn(move || {
+                    for _ in 0..jobs {
+                        let found = tiny::detect(&client, seed as u64).unwrap();
+                        let matches: Vec<_> = (0..8).filter(|other| tiny::agree(&found, &answers[*other])).collect();
+                        assert_eq!(matches, [seed], "{found:?} is not {:?}", answers[seed]);
+                    }
+                });
+            }
+        });
+        [0, 1, 2, 3].map(|server| cluster.resident_kilobytes(server))
+    };
+    let (warm, end) = (resident_after(5), resident_after(20));
+    eprintln!("resident kB after 40 jobs: {warm:?}; after 200: {end:?}");
+    assert!((0..4).all(|server| end[server] < warm[server] + 16_000), "{warm:?} grew to {end:?}");
+    assert_eq!(cluster.metric(3, "jobs_done_total"), 201.0);
+}
+
+#[test]
+fn a_batch_spreads_over_the_groups_and_avoids_a_broken_one() {
+    let mut cluster = Cluster::create(2, &Settings::default());
+    cluster.start_all();
+    tiny::push(&cluster.client("owner"), 0).unwrap();
+    let detect = format!("detect {}--model tiny --json found.json {CLIENT}", "camera.png ".repeat(6));
+    cluster.malod(0, &detect);
+    let done = [0, 4].map(|server| cluster.metric(server, "jobs_done_total") - 1.0);
+    assert!(done[0] > 0.0 && done[1] > 0.0 && done[0] + done[1] == 6.0, "{done:?}");
+
+    let (client, model) = (cluster.client("client"), cluster.client("client").model(tiny::NAME).unwrap());
+    cluster.stop(1, Signal::KILL);
+    let found = client.detect(&model, &tiny::job(), &tiny::picture(0), &|_| ()).unwrap().detections;
+    assert!(tiny::agree(&found, &tiny::expected(0, 0)));
+    cluster.malod(0, &detect);
+}
