@@ -21,7 +21,8 @@ fn keys_are_private_and_never_replaced_and_a_bad_cluster_file_is_explained() {
     cluster.malod(2, "detect camera.png --cluster cluster.toml");
     cluster.malod(2, &format!("detect camera.png --tamper 1 {CLIENT}"));
 
-    let (good, [owner, client]) = (cluster.read("cluster.toml"), ["owner", "client"].map(|n| cluster.identity(n).key()));
+    let (good, [owner, client]) =
+        (cluster.read("cluster.toml"), ["owner", "client"].map(|n| cluster.identity(n).key()));
     let mistakes = [
         ("lanes = 1", "lanes = 0", "lanes must be 1 to 64"),
         ("lanes = 1", "lane = 1", "cluster.toml: line 2: unknown field `lane`"),

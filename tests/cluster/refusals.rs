@@ -105,7 +105,8 @@ fn inconsistent_headers_and_shares_abort() {
     }
 
     let old = listing(&cluster);
-    let push = Push { previous: Some(old.version), listing: Listing { version: Version { serial: 2, id: [7; 16] }, ..old } };
+    let push =
+        Push { previous: Some(old.version), listing: Listing { version: Version { serial: 2, id: [7; 16] }, ..old } };
     let channels = [0, 1, 2, 3].map(|server| {
         let mut channel = ask(&cluster, "owner", server, &Request::Push { model: tiny::NAME }).0;
         channel.send(&push).unwrap();
@@ -157,7 +158,8 @@ fn garbage_huge_lengths_and_idle_connections_cost_little() {
 
 #[test]
 fn the_queue_and_the_memory_budget_are_kept() {
-    let mut cluster = Cluster::create(1, &Settings { queue: 2, memory_mb: 50, silence_seconds: 60, ..Settings::default() });
+    let mut cluster =
+        Cluster::create(1, &Settings { queue: 2, memory_mb: 50, silence_seconds: 60, ..Settings::default() });
     cluster.add_member("third", "client");
     cluster.start_all();
     tiny::push(&cluster.client("owner"), 0).unwrap();

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, anyhow, ensure};
 use rcgen::{CertificateParams, KeyPair, PKCS_ECDSA_P256_SHA256};
-use rustls::{crypto::ring::sign::any_ecdsa_type, pki_types::PrivatePkcs8KeyDer, sign::CertifiedKey};
+use rustls::{crypto::aws_lc_rs::sign::any_ecdsa_type, pki_types::PrivatePkcs8KeyDer, sign::CertifiedKey};
 use serde::Deserialize;
 use std::{
     fmt, fs,

@@ -72,8 +72,6 @@ impl Model {
 ///
 /// The COCO models are downloaded on first use. Formatted with `{:#}`, an error is one line: the file, then the cause.
 pub fn load(model: &Path, settings: Option<&Path>, progress: Progress) -> Result<Model> {
-    // Downloads use ring, which builds far faster than ureq's default, unless the program has chosen otherwise.
-    let _ = rustls::crypto::ring::default_provider().install_default();
     let read = |path: &Path| Overrides::read(path).with_context(|| path.display().to_string());
     let overrides = settings.map(read).transpose()?.unwrap_or_default();
     let imported = contents(model, progress).and_then(|bytes| {
