@@ -98,7 +98,7 @@ fn relu(cluster: &mut Cluster) -> Result<Stats> {
 }
 
 fn detect(options: &DetectorArgs) -> Result<Stats> {
-    let mut detector = Detector::start(options, MIN_SCORE)?;
+    let detector = Detector::start(options, MIN_SCORE)?;
     let job = detector.job(480, 640)?;
     Ok(detector.run(&job, &noise(job.pixels()), &|_| ())?.stats)
 }

@@ -49,46 +49,58 @@ pub fn run(args: &DetectArgs) -> Result<ExitCode> {
     let (json, stats) = (create(&args.json)?, create(&args.stats)?);
     let drawings = args.draw.as_ref().map(|folder| output_names(&taken, folder)).unwrap_or_default();
 
-    let mut batch = Batch { detector, console: console(&taken), stats: Vec::new() };
-    let (mut entries, mut status, count) = (Vec::new(), 0, inputs.len());
-    for (index, (input, path)) in inputs.into_iter().zip(&taken).enumerate() {
-        let mut entry = Entry { image: path.display().to_string(), ..Entry::default() };
-        let (position, drawing) = (format!("[{}/{count}]", index + 1), drawings.get(index).map(PathBuf::as_path));
+    let (mut console, count) = (console(&taken), inputs.len());
+    let (mut entries, mut all_stats, mut status) = (Vec::new(), Vec::new(), 0);
+    let work = |(index, input): (usize, Result<_, _>)| {
+        let mut entry = Entry { image: taken[index].display().to_string(), ..Entry::default() };
+        let position = format!("[{}/{count}]", index + 1);
         let picture = input.and_then(Picture::open).map_err(anyhow::Error::from);
-        if let Err(error) = picture.and_then(|picture| batch.process(&picture, &position, drawing, &mut entry)) {
+        let result = picture.and_then(|picture| Ok((detect(&detector, &picture, &position, &mut entry)?, picture)));
+        (entry, result)
+    };
+    detector.batch(inputs.into_iter().enumerate(), work, |(mut entry, result)| {
+        let shown = result.and_then(|(stats, picture)| {
+            let usage = summary(&stats.total);
+            all_stats.push(stats);
+            show(&mut console, &entry, &usage, drawings.get(entries.len()).map(|path| (&picture, path.as_path())))
+        });
+        if let Err(error) = shown {
             status = status.max(complain(&error));
             entry.error = entry.detections.is_none().then(|| format!("{error:#}"));
         }
         entries.push(entry);
-    }
+        Ok(())
+    })?;
     json.map(|output| output.write_json(&entries)).transpose()?;
-    stats.map(|output| output.write_json(&batch.stats)).transpose()?;
+    stats.map(|output| output.write_json(&all_stats)).transpose()?;
     Ok(status.into())
 }
 
-struct Batch {
-    detector: Detector,
-    console: Box<dyn Write>,
-    stats: Vec<Stats>,
+/// Detects with live progress, filling `entry` in as far as it gets. Pictures that run at once get a line a stage.
+fn detect(detector: &Detector, picture: &Picture, position: &str, entry: &mut Entry) -> Result<Stats> {
+    (entry.width, entry.height) = (Some(picture.width()), Some(picture.height()));
+    let result = if detector.width() > 1 {
+        detector.detect(picture, &|stage| note(format_args!("{position} {stage}\n")))
+    } else {
+        note(format_args!("{position} sharing"));
+        let result = detector.detect(picture, &|stage| note(format_args!(" > {stage}")));
+        note('\n');
+        result
+    };
+    let (detections, stats) = result.with_context(|| entry.image.clone())?;
+    entry.detections = Some(detections);
+    Ok(stats)
 }
 
-impl Batch {
-    /// Detects, draws and prints, filling `entry` in as far as it gets.
-    fn process(&mut self, picture: &Picture, position: &str, drawing: Option<&Path>, entry: &mut Entry) -> Result<()> {
-        (entry.width, entry.height) = (Some(picture.width()), Some(picture.height()));
-        note(format_args!("{position} sharing"));
-        let result = self.detector.detect(picture, &|stage| note(format_args!(" > {stage}")));
-        note('\n');
-        let (detections, stats) = result.with_context(|| entry.image.clone())?;
-        let (detections, usage) = (entry.detections.insert(detections), summary(&stats.total));
-        self.stats.push(stats);
-        // A closed pipe, as after `head`, should not cost the files.
-        let _ = writeln!(self.console, "{}: {usage}", printable(&entry.image));
-        let _ = report::table(&mut self.console, detections);
-        if let Some(path) = drawing {
-            report::draw(picture, detections, path)?;
-            let _ = writeln!(self.console, "  drawn in {}", printable(path.display()));
-        }
-        Ok(())
+/// Prints a picture's detections, and draws them.
+fn show(console: &mut dyn Write, entry: &Entry, usage: &str, drawing: Option<(&Picture, &Path)>) -> Result<()> {
+    let detections = entry.detections.as_deref().unwrap_or_default();
+    // A closed pipe, as after `head`, should not cost the files.
+    let _ = writeln!(console, "{}: {usage}", printable(&entry.image));
+    let _ = report::table(console, detections);
+    if let Some((picture, path)) = drawing {
+        report::draw(picture, detections, path)?;
+        let _ = writeln!(console, "  drawn in {}", printable(path.display()));
     }
+    Ok(())
 }

@@ -3,7 +3,7 @@
 use crate::{cluster::RemoteArgs, job::JobArgs, model::ModelArgs, output::note};
 use anyhow::{Context, Result};
 use clap::Args;
-use malod_cluster::{Client, RemoteModel};
+use malod_cluster::{Client, Failure, Kind, RemoteModel};
 use malod_core::{
     ServerId, Traffic,
     detector::{Detection, Event, Job, Plan},
@@ -13,7 +13,12 @@ use malod_core::{
 use malod_pictures::Picture;
 use malod_trial::{Cluster, Outcome, Recorder, Stats, Threads, cores, default_lanes};
 use serde::Serialize;
-use std::sync::Arc;
+use std::{
+    collections::VecDeque,
+    panic::resume_unwind,
+    sync::{Arc, Mutex, OnceLock},
+    thread,
+};
 
 #[derive(Args, Clone, Debug)]
 pub struct DetectorArgs {
@@ -61,8 +66,26 @@ pub struct Detector {
 
 enum Backend {
     Clear(Box<Model>),
-    Trial(Box<(Cluster, [Model; 4])>),
-    Remote(Box<(Client, RemoteModel)>),
+    Trial(Box<(Mutex<Cluster>, [Model; 4])>),
+    Remote(Box<Remote>),
+}
+
+struct Remote {
+    client: Client,
+    model: RemoteModel,
+    /// Why no group could take a job. The rest of the batch does not wait for them again.
+    down: OnceLock<Failure>,
+}
+
+impl Remote {
+    fn detect(&self, job: &Job, pixels: &[u64], on_stage: &dyn Fn(&str)) -> Result<Outcome> {
+        self.down.get().cloned().map_or(Ok(()), Err).context("not tried")?;
+        let result = self.client.detect(&self.model, job, pixels, on_stage);
+        if let Err(failure @ Failure { kind: Kind::Down, .. }) = &result {
+            self.down.get_or_init(|| failure.clone());
+        }
+        Ok(result?)
+    }
 }
 
 impl Detector {
@@ -76,7 +99,7 @@ impl Detector {
                 model,
                 options: args.job.clone(),
                 min_score,
-                backend: Backend::Remote((client, remote).into()),
+                backend: Backend::Remote(Remote { client, model: remote, down: OnceLock::new() }.into()),
             });
         }
         let mut model = args.model.load()?;
@@ -88,13 +111,40 @@ impl Detector {
             note("This is a trial: all four servers run inside this process, so it holds every share.\n");
             let mut cluster = Cluster::new(default_lanes(), args.tamper)?;
             let models = cluster.share_model(&model.manifest, &weights)?;
-            Backend::Trial((cluster, models).into())
+            Backend::Trial((cluster.into(), models).into())
         };
         Ok(Self { model, options: args.job.clone(), min_score, backend })
     }
 
+    /// How many pictures are worth running at once.
+    pub fn width(&self) -> usize {
+        if let Backend::Remote(remote) = &self.backend { remote.model.groups() } else { 1 }
+    }
+
+    /// Tells a cluster's model from those of other pushes.
+    pub fn push_id(&self) -> Option<[u8; 16]> {
+        if let Backend::Remote(remote) = &self.backend { Some(remote.model.id()) } else { None }
+    }
+
+    /// Runs `work` on [`width`](Self::width) inputs at once, and gives the results to `finish` in order.
+    pub fn batch<I: Send, T: Send>(
+        &self,
+        mut inputs: impl Iterator<Item = I>,
+        work: impl Fn(I) -> T + Sync,
+        mut finish: impl FnMut(T) -> Result<()>,
+    ) -> Result<()> {
+        thread::scope(|scope| {
+            let mut running = VecDeque::new();
+            loop {
+                running.extend(inputs.by_ref().take(self.width() - running.len()).map(|i| scope.spawn(|| work(i))));
+                let Some(oldest) = running.pop_front() else { return Ok(()) };
+                finish(oldest.join().unwrap_or_else(|panic| resume_unwind(panic)))?;
+            }
+        })
+    }
+
     /// The objects in `picture`, best first. `on_stage` hears each stage begin.
-    pub fn detect(&mut self, picture: &Picture, on_stage: &(dyn Fn(&str) + Sync)) -> Result<(Vec<Found>, Stats)> {
+    pub fn detect(&self, picture: &Picture, on_stage: &(dyn Fn(&str) + Sync)) -> Result<(Vec<Found>, Stats)> {
         let job = self.job(picture.height(), picture.width())?;
         let scale = [picture.width() as f64 / job.width as f64, picture.height() as f64 / job.height as f64];
         let pixels: Vec<u64> = picture.resized(job.height, job.width).into_iter().map(u64::from).collect();
@@ -119,12 +169,12 @@ impl Detector {
     }
 
     /// Runs `job` on pixels of its size.
-    pub fn run(&mut self, job: &Job, pixels: &[u64], on_stage: &(dyn Fn(&str) + Sync)) -> Result<Outcome> {
-        match &mut self.backend {
+    pub fn run(&self, job: &Job, pixels: &[u64], on_stage: &(dyn Fn(&str) + Sync)) -> Result<Outcome> {
+        match &self.backend {
             Backend::Clear(model) => in_the_clear(model, job, pixels, on_stage),
-            Backend::Remote(remote) => Ok(remote.0.detect(&remote.1, job, pixels, on_stage)?),
+            Backend::Remote(remote) => remote.detect(job, pixels, on_stage),
             Backend::Trial(trial) => {
-                let (cluster, models) = &mut **trial;
+                let (mut cluster, models) = (trial.0.lock().expect("a panic ends the program"), &trial.1);
                 cluster.detect(models, job.clone(), pixels, on_stage).context("the job was aborted")
             }
         }

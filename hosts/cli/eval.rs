@@ -51,11 +51,11 @@ pub struct EvalArgs {
 pub fn run(args: &EvalArgs) -> Result<ExitCode> {
     let set = Dataset::open(&args.dataset, args.images.as_deref())?;
     let pictures = set.images.iter().map(|image| image.path.clone());
-    let mut taken: Vec<_> = pictures.chain(set.sources.clone()).chain(args.detector.model.files()).collect();
+    let mut taken: Vec<_> = pictures.chain(set.sources.clone()).chain(args.detector.files()).collect();
     let detector = Detector::start(&args.detector, MIN_SCORE)?;
     let classes = classes(&detector, &set).with_context(|| args.dataset.display().to_string())?;
 
-    let identity = identity(args, &set)?;
+    let identity = identity(args, &detector, &set)?;
     let journal_path = args.journal.clone().unwrap_or_else(|| format!("malod-eval-{identity}.journal").into());
     ensure!(!is_input(&journal_path, &taken), "{}: writing here would overwrite an input", journal_path.display());
     let journal = Journal::open(&journal_path, &identity)?;
@@ -67,7 +67,7 @@ pub fn run(args: &EvalArgs) -> Result<ExitCode> {
     let (json, results, stats) = (create(&args.json)?, create(&args.results)?, create(&args.stats)?);
     let drawings = args.draw.as_ref().map(|folder| output_names(&taken, folder)).unwrap_or_default();
 
-    let mut run = Run { detector, classes, journal, stats: Vec::new() };
+    let mut run = Run { detector: &detector, classes, journal, stats: Vec::new() };
     let found = run.all(&set, &drawings)?;
     let report = evaluate(&set, &found, |category| run.classes.contains(&Some(category)));
     let report = report.context("no object of the model's classes to find")?;
@@ -96,24 +96,24 @@ fn classes(detector: &Detector, set: &Dataset) -> Result<Vec<Option<usize>>> {
 }
 
 /// A digest of all that decides a picture's journal entry, bar the picture.
-fn identity(args: &EvalArgs, set: &Dataset) -> Result<String> {
+fn identity(args: &EvalArgs, detector: &Detector, set: &Dataset) -> Result<String> {
     let mut hasher = DefaultHasher::new();
     format!("{} {:?} {:?}", env!("CARGO_PKG_VERSION"), args.detector, set.categories).hash(&mut hasher);
-    args.dataset.canonicalize()?.hash(&mut hasher);
+    (args.dataset.canonicalize()?, detector.push_id()).hash(&mut hasher);
     for file in args.detector.model.files().iter().filter(|file| file.is_file()) {
         fs::read(file).with_context(|| file.display().to_string())?.hash(&mut hasher);
     }
     Ok(format!("{:016x}", hasher.finish()))
 }
 
-struct Run {
-    detector: Detector,
+struct Run<'a> {
+    detector: &'a Detector,
     classes: Vec<Option<usize>>,
     journal: Journal,
     stats: Vec<Stats>,
 }
 
-impl Run {
+impl Run<'_> {
     /// Every image's detections. A bad picture lets the rest finish, but a score without it would mislead.
     fn all(&mut self, set: &Dataset, drawings: &[PathBuf]) -> Result<Vec<Vec<Detection>>> {
         let count = set.images.len();
@@ -122,33 +122,44 @@ impl Run {
         if resumed > 0 {
             note(format_args!("Resuming: {resumed} of {count} pictures are already done.\n"));
         }
-        let start = Instant::now();
-        for (done, &index) in (1..).zip(&todo) {
+        let (start, detector) = (Instant::now(), self.detector);
+        let work = |(done, &index): (usize, &usize)| {
+            let picture = Picture::open(&set.images[index].path);
+            (done, index, picture.map(|picture| (detector.detect(&picture, &|_| ()), picture)))
+        };
+        detector.batch((1..).zip(&todo), work, |(done, index, result)| {
             let image = &set.images[index];
-            match Picture::open(&image.path) {
-                Ok(picture) => self.one(image, &picture, drawings.get(index).map(PathBuf::as_path))?,
+            match result {
+                Ok((found, picture)) => self.one(image, &picture, found, drawings.get(index).map(PathBuf::as_path))?,
                 Err(error) => {
                     complain(&error.into());
-                    continue;
+                    return Ok(());
                 }
             }
             let left = start.elapsed().mul_f64((todo.len() - done) as f64 / self.stats.len() as f64).as_secs();
             let left = format!("{}:{:02}:{:02}", left / 3600, left / 60 % 60, left % 60);
             note(format_args!("[{}/{count}] {}, {left} left\n", resumed + done, printable(image.path.display())));
-        }
+            Ok(())
+        })?;
         let found: Vec<_> = set.images.iter().filter_map(|image| self.journal.get(image)).map(<[_]>::to_vec).collect();
         let missing = count - found.len();
         ensure!(missing == 0, "{missing} of {count} pictures could not be read; fix that and run again to resume");
         Ok(found)
     }
 
-    fn one(&mut self, image: &Image, picture: &Picture, drawing: Option<&Path>) -> Result<()> {
+    fn one(
+        &mut self,
+        image: &Image,
+        picture: &Picture,
+        found: Result<(Vec<Found>, Stats)>,
+        drawing: Option<&Path>,
+    ) -> Result<()> {
         let name = printable(image.path.display());
         let size @ [width, height] = [picture.width() as f64, picture.height() as f64];
         if let Some([w, h]) = image.size.filter(|&stated| stated != size && stated != [0.0; 2]) {
             note(format_args!("warning: {name} is {width}x{height} upright, but was annotated as {w}x{h}\n"));
         }
-        let (found, stats) = self.detector.detect(picture, &|_| ()).context(name)?;
+        let (found, stats) = found.context(name)?;
         self.stats.push(stats);
         drawing.map(|path| report::draw(picture, &found, path)).transpose()?;
         let detection = |&Found { bounds: [x1, y1, x2, y2], label, score, .. }: &Found| {

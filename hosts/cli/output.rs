@@ -60,7 +60,7 @@ pub fn printable(text: impl Display) -> String {
 
 /// Writes progress to standard error. Losing it is no reason to stop.
 pub fn note(text: impl Display) {
-    let _ = write!(io::stderr(), "{text}");
+    let _ = io::stderr().write_all(text.to_string().as_bytes());
 }
 
 /// Prints `error` as one line, and gives the exit status that it calls for.

@@ -25,7 +25,8 @@ fn keys_are_private_and_never_replaced_and_a_bad_cluster_file_is_explained() {
         (cluster.read("cluster.toml"), ["owner", "client"].map(|n| cluster.identity(n).key()));
     let mistakes = [
         ("lanes = 1", "lanes = 0", "lanes must be 1 to 64"),
-        ("lanes = 1", "lane = 1", "cluster.toml: line 2: unknown field `lane`"),
+        ("lanes = 1", "lane = 1", "cluster.toml: line 4: unknown field `lane`"),
+        ("version = 1", "version = 2", "it is in format 2"),
         (":7640", "", "is not host:port"),
         ("key = \"04", "key = \"", "130 hexadecimal digits"),
         (&owner.to_string(), &client.to_string(), "listed twice"),

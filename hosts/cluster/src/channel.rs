@@ -15,7 +15,7 @@ const SLOWEST: usize = 16 << 10;
 
 /// How long a transfer of `bytes` may take.
 pub(crate) fn allowance(silence: Duration, bytes: usize) -> Duration {
-    silence + Duration::from_secs((bytes / SLOWEST) as u64)
+    silence + Duration::from_secs_f64(bytes as f64 / SLOWEST as f64)
 }
 
 /// Closes a socket, which wakes every thread that waits on it.
@@ -30,7 +30,7 @@ pub struct Channel {
     socket: Timed,
 }
 
-/// A socket that gives up after a silence, and at a deadline however the bytes trickle.
+/// A socket that gives up after a silence, or at a deadline that only moving bytes put off.
 struct Timed {
     socket: Arc<TcpStream>,
     silence: Duration,
@@ -83,7 +83,7 @@ impl Channel {
 
     /// Sends bytes as they are.
     pub fn send_bytes(&mut self, mut bytes: &[u8]) -> Result<(), Failure> {
-        self.allow(bytes.len());
+        self.begin();
         while !bytes.is_empty() {
             bytes = &bytes[self.tls.writer().write(bytes)?..];
             while self.tls.wants_write() {
@@ -93,15 +93,15 @@ impl Channel {
         Ok(())
     }
 
-    /// A reader with the time for `bytes`.
-    pub fn reader(&mut self, bytes: usize) -> impl Read {
-        self.allow(bytes);
+    /// A reader for one transfer, which fails if that stops or trickles.
+    pub fn reader(&mut self) -> impl Read {
+        self.begin();
         Reader(self)
     }
 
     /// Receives a message of at most `limit` bytes.
     pub fn receive<T: serde::de::DeserializeOwned>(&mut self, limit: usize) -> Result<T, Failure> {
-        wire::read(&mut self.reader(limit), limit)
+        wire::read(&mut self.reader(), limit)
     }
 
     /// The socket, for closing it from another thread.
@@ -115,8 +115,8 @@ impl Channel {
         Ok((self.tls, self.socket.socket))
     }
 
-    fn allow(&mut self, bytes: usize) {
-        self.socket.deadline = Instant::now() + allowance(self.socket.silence, bytes);
+    fn begin(&mut self) {
+        self.socket.deadline = Instant::now() + self.socket.silence;
     }
 }
 
@@ -142,12 +142,12 @@ pub(crate) fn pull(tls: &mut Connection, socket: &mut dyn Read) -> io::Result<()
 
 impl Timed {
     /// Tries again when a signal interrupts, as one does to any socket with a timeout.
-    fn patiently(&self, mut call: impl FnMut(&TcpStream, Duration) -> io::Result<usize>) -> io::Result<usize> {
+    fn patiently(&mut self, mut call: impl FnMut(&TcpStream, Duration) -> io::Result<usize>) -> io::Result<usize> {
         loop {
             let left = self.deadline.saturating_duration_since(Instant::now()).min(self.silence);
             match if left.is_zero() { Err(io::ErrorKind::TimedOut.into()) } else { call(&self.socket, left) } {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                result => return result,
+                result => return result.inspect(|&bytes| self.deadline += allowance(Duration::ZERO, bytes)),
             }
         }
     }

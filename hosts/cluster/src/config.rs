@@ -5,10 +5,15 @@ use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
 use std::{collections::HashSet, fmt::Write, fs, path::Path, time::Duration};
 
+/// The format of cluster files.
+const VERSION: u32 = 1;
+
 /// The public description of a cluster.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Config {
+    /// The file's format, which is 1 unless it says otherwise.
+    pub version: Option<u32>,
     /// What the servers must agree on.
     #[serde(default)]
     pub settings: Settings,
@@ -117,7 +122,8 @@ impl Config {
             let start = error.span().map_or(0, |span| span.start);
             anyhow!("line {}: {}", 1 + text.bytes().take(start).filter(|byte| *byte == b'\n').count(), error.message())
         })?;
-        let count = config.servers.len();
+        let (version, count) = (config.version.unwrap_or(VERSION), config.servers.len());
+        ensure!(version == VERSION, "it is in format {version}, but this program reads format {VERSION}");
         ensure!(count > 0 && count.is_multiple_of(4), "servers come in groups of four, but it lists {count}");
         for (name, value, [low, high]) in config.settings.table() {
             ensure!((low..=high).contains(&value), "{name} must be {low} to {high}, not {value}");
@@ -139,7 +145,8 @@ impl Config {
         let (path, servers) = (folder.join("cluster.toml"), groups.saturating_mul(4));
         ensure!(!path.exists(), "{}: it already exists", path.display());
         ensure!(port > 0 && servers <= 65536 - usize::from(port), "{servers} ports from {port} are not all valid");
-        let mut text = String::from("[settings]\n");
+        ensure!(groups > 0, "a cluster needs at least one group");
+        let mut text = format!("version = {VERSION}\n\n[settings]\n");
         for (name, value, _) in settings.table() {
             writeln!(text, "{name} = {value}")?;
         }

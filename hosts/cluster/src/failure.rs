@@ -23,6 +23,8 @@ pub enum Kind {
     Aborted,
     /// An abort that probably follows from another server's.
     Echo,
+    /// No group has four working servers, so the job did not begin.
+    Down,
 }
 
 impl Failure {

@@ -13,6 +13,10 @@ use malod_core::{
     rand_core::Rng,
 };
 use malod_trial::{Outcome, Sent, StageStats, Stats, Usage};
+use std::time::{Duration, Instant};
+
+/// How long a group that could not take a job is tried last.
+const SHUNNED: Duration = Duration::from_secs(30);
 
 impl Client {
     /// Shares `pixels`, runs `job` under a fresh nonce and opens the result. `on_stage` hears each stage begin.
@@ -31,14 +35,17 @@ impl Client {
         let (mut rng, mut job, mut untried) = (fresh_rng()?, job.clone(), model.versions.clone());
         rng.fill_bytes(&mut job.nonce);
         let parcels = share(pixels, PIXEL_BYTES, &mut rng);
+        let mut all_down = true;
         let (turn, mut call) = loop {
             let turn = Turn::take(self, untried.keys().copied());
             let version = untried.remove(&turn.group).expect("the turn is at one of these groups");
             let mut call = self.call(turn.group, &Request::Detect { model: &model.name, version, job: &job.encode() });
-            match call.accepted(None::<&()>) {
-                Ok(()) => break (turn, call),
-                Err(failure) if untried.is_empty() => return Err(failure.after(self.place(turn.group))),
-                Err(_) => {}
+            let Err(failure) = call.accepted(None::<&()>) else { break (turn, call) };
+            all_down &= failure.kind == Kind::Aborted;
+            self.load.lock()[turn.group].failed = Some(Instant::now());
+            if untried.is_empty() {
+                let kind = if all_down { Kind::Down } else { failure.kind };
+                return Err(Failure { kind, ..failure }.after(self.place(turn.group)));
             }
         };
         let (answers, stage) = call.run(&parcels, on_stage);
@@ -66,15 +73,16 @@ struct Turn<'a> {
 impl<'a> Turn<'a> {
     fn take(client: &'a Client, groups: impl Iterator<Item = usize>) -> Self {
         let mut load = client.load.lock();
-        let group = groups.min_by_key(|group| load[*group]).expect("some group serves the model");
-        load[group] += 1;
+        let rank = |&group: &usize| (load[group].failed.is_some_and(|at| at.elapsed() < SHUNNED), load[group].jobs);
+        let group = groups.min_by_key(rank).expect("some group serves the model");
+        load[group].jobs += 1;
         Self { client, group }
     }
 }
 
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
-        self.client.load.lock()[self.group] -= 1;
+        self.client.load.lock()[self.group].jobs -= 1;
     }
 }
 

@@ -10,22 +10,32 @@ pub use {models::RemoteModel, status::Health};
 use crate::{Config, Failure, Identity, wire::Request};
 use call::Call;
 use parking_lot::Mutex;
+use std::time::Instant;
 
 /// A member's side of a cluster. Threads may share one.
 pub struct Client {
     config: Config,
     identity: Identity,
-    /// How many of this client's jobs each group has.
-    load: Mutex<Vec<usize>>,
+    load: Mutex<Vec<Load>>,
+}
+
+/// What a client knows of one group.
+#[derive(Clone, Default)]
+struct Load {
+    /// How many of this client's jobs it has.
+    jobs: usize,
+    /// When it last failed to take one.
+    failed: Option<Instant>,
 }
 
 impl Client {
     /// Makes no connection yet: each request has its own.
     pub fn new(config: &Config, identity: &Identity) -> Self {
-        Self { config: config.clone(), identity: identity.clone(), load: vec![0; config.groups().len()].into() }
+        let load = vec![Load::default(); config.groups().len()].into();
+        Self { config: config.clone(), identity: identity.clone(), load }
     }
 
-    /// How many groups of four servers there are, and so how many detections are worth running at once.
+    /// How many groups of four servers there are.
     pub fn groups(&self) -> usize {
         self.config.groups().len()
     }

@@ -5,7 +5,7 @@ use crate::{
     Failure,
     failure::require,
     fresh_rng,
-    wire::{self, Listing, Push, Report, Request, Version},
+    wire::{self, Hello, Listing, Push, Report, Request, Version},
 };
 use malod_core::{client::share, model::Manifest, rand_core::Rng};
 use std::collections::BTreeMap;
@@ -25,6 +25,18 @@ pub struct RemoteModel {
     pub notes: String,
     /// Its version in each group that serves it.
     pub(super) versions: BTreeMap<usize, Version>,
+}
+
+impl RemoteModel {
+    /// How many groups serve it, and so how many detections are worth running at once.
+    pub fn groups(&self) -> usize {
+        self.versions.len()
+    }
+
+    /// Differs between any two pushes.
+    pub fn id(&self) -> [u8; 16] {
+        self.versions.values().next().expect("some group serves the model").id
+    }
 }
 
 /// By name, the newest listing that all of `reports` have, alike in every byte.
@@ -49,7 +61,13 @@ impl Client {
     }
 
     fn find(&self, model: Option<&str>) -> Result<Vec<RemoteModel>, Failure> {
-        let groups = self.each_group(|group| self.call(group, &Request::Status { model }).reports().all());
+        let groups = self.each_group(|group| {
+            let reports = self.call(group, &Request::Status { model }).reports().all()?;
+            let ours = Hello::new(&self.config.settings, &self.config.groups()[group]).group;
+            let agreed = reports.iter().any(|report| report.hello.group == ours);
+            require!(agreed, "the servers are in another order in their own cluster files");
+            Ok(reports)
+        });
         if groups.iter().all(Result::is_err) {
             groups[0].clone()?;
         }

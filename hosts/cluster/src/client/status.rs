@@ -3,10 +3,10 @@
 use super::{Client, models::common};
 use crate::{
     Failure, at_once,
-    wire::{Hello, Request},
+    wire::{Hello, Request, Version},
 };
 use malod_core::ServerId;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// The state of one group of four servers.
 #[derive(Clone, Debug, Default)]
@@ -15,12 +15,24 @@ pub struct Health {
     pub facts: Vec<String>,
     /// A line for each thing that is wrong.
     pub problems: Vec<Failure>,
+    /// The version of each model that serves, if all four servers answered.
+    serving: Option<BTreeMap<String, Version>>,
 }
 
 impl Client {
     /// Checks every server's links, version, settings and models. Gives a result for each group.
     pub fn status(&self) -> Vec<Health> {
-        at_once(0..self.groups(), |group| self.health(group))
+        let mut groups = at_once(0..self.groups(), |group| self.health(group));
+        let mut all: Vec<_> = groups.iter().flat_map(|health| health.serving.clone()).flatten().collect();
+        all.sort();
+        let newest: BTreeMap<_, _> = all.into_iter().collect();
+        for Health { problems, serving, .. } in &mut groups {
+            let Some(serving) = serving else { continue };
+            let missed = newest.iter().filter(|(name, newest)| serving.get(*name).is_none_or(|v| v.id != newest.id));
+            problems
+                .extend(missed.map(|(name, _)| Failure::aborted(format!("it missed the last push of model {name}"))));
+        }
+        groups
     }
 
     fn health(&self, group: usize) -> Health {
@@ -37,6 +49,8 @@ impl Client {
             health.problems.extend(problems.take(64).map(|problem| Failure::aborted(format!("{id}: {problem}"))));
         }
         let serving = common(&reports);
+        let versions = serving.iter().map(|(name, listing)| (name.to_string(), listing.version));
+        health.serving = (ids.len() == 4).then(|| versions.collect());
         let names: BTreeSet<_> = reports.iter().flat_map(|report| &report.models).map(|l| &l.name[..]).collect();
         for name in names {
             if let Some(listing) = serving.get(name) {

@@ -14,7 +14,11 @@ use parking_lot::Mutex;
 use std::{
     collections::{HashMap, VecDeque},
     sync::Arc,
+    time::{Duration, Instant},
 };
+
+/// How long a stopping server stays after its last job. The others may still be at theirs, which a lost link would end.
+const LINGER: Duration = Duration::from_secs(1);
 
 pub struct Queue {
     settings: Settings,
@@ -29,6 +33,7 @@ struct State {
     waiting: VecDeque<Arc<Job>>,
     running: Vec<Arc<Job>>,
     closed: bool,
+    last_left: Option<Instant>,
 }
 
 impl Queue {
@@ -76,7 +81,10 @@ impl Queue {
 
     /// Forgets a job.
     pub fn leave(&self, ticket: &Ticket) {
-        self.state.lock().jobs.remove(ticket);
+        let mut state = self.state.lock();
+        state.jobs.remove(ticket);
+        state.last_left = Some(Instant::now());
+        drop(state);
         self.release(ticket);
     }
 
@@ -126,7 +134,7 @@ impl Queue {
     pub fn close(&self) -> bool {
         let mut state = self.state.lock();
         state.closed = true;
-        state.jobs.is_empty()
+        state.jobs.is_empty() && state.last_left.is_none_or(|left| left.elapsed() > LINGER)
     }
 
     pub fn is_closed(&self) -> bool {

@@ -17,7 +17,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use tracing::{debug, field::Empty, info, info_span, warn};
 
 pub fn serve(node: &Node, mut channel: Channel, key: PublicKey) {
-    let body = wire::read_body(&mut channel.reader(0), MAX_REQUEST);
+    let body = wire::read_body(&mut channel.reader(), MAX_REQUEST);
     let request = body.as_ref().map_err(Failure::clone).and_then(|body| wire::decode(body));
     match (request, node.server(&key).filter(|peer| *peer < node.id)) {
         (Ok(Request::Control), Some(peer)) => drop(control::run(node, peer, Ok(channel))),
@@ -84,7 +84,7 @@ impl Session<'_> {
             self.channel,
             &job.to_bytes(&manifest),
             |channel| {
-                let bytes = zeroize::Zeroizing::new(wire::read_body(&mut channel.reader(limit), limit)?);
+                let bytes = zeroize::Zeroizing::new(wire::read_body(&mut channel.reader(), limit)?);
                 Ok(Parcel::from_bytes(node.id, &bytes, len, PIXEL_BYTES)?)
             },
             |pixels| Ok((pixels, node.models.get(node, &listing, cost.model_memory)?)),
@@ -113,7 +113,7 @@ impl Session<'_> {
             &wire::frame(&listing),
             |channel| {
                 claim.retire(previous)?;
-                let mut reader = channel.reader(limit);
+                let mut reader = channel.reader();
                 let len = wire::read_header(&mut reader, limit)?;
                 node.store.stage(&listing, &mut reader, len)
             },
