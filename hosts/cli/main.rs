@@ -20,7 +20,11 @@ use std::process::ExitCode;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[derive(Parser)]
-#[command(version, about, after_help = "Exit status: 0 done, 1 bad input, 2 usage, 3 the servers aborted.")]
+#[command(
+    version,
+    about,
+    after_help = "Exit status: 0 done, 1 bad input, 2 usage, 3 the servers aborted or are unreachable."
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,

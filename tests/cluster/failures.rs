@@ -1,7 +1,7 @@
 //! Each server in turn dies, freezes or cheats.
 
 use crate::{
-    harness::{CLIENT, Cluster, assert_has, eventually},
+    harness::{CLIENT, Cluster, LONG_JOB, assert_has, eventually},
     tiny,
 };
 use malod_cluster::{Hooks, Node, Options, Settings};
@@ -35,6 +35,16 @@ fn a_frozen_server_ends_the_job_and_is_taken_back() {
         cluster.await_links();
         tiny::assert_serves(&cluster.client("client"), 0);
     }
+}
+
+#[test]
+fn a_batch_does_not_wait_for_a_lost_server_again_and_again() {
+    let mut cluster = Cluster::serving(&Settings::default());
+    let job = cluster.begin_job(&format!("camera.png camera.png camera.png {LONG_JOB}"));
+    cluster.stop(3, Signal::KILL);
+    let output = job.0.wait_with_output().unwrap();
+    assert_eq!(output.status.code(), Some(3));
+    assert_eq!(String::from_utf8(output.stdout).unwrap().matches("not tried: ").count(), 2);
 }
 
 #[derive(Clone, Default)]
@@ -95,7 +105,7 @@ fn a_corrupted_message_ends_the_job_and_a_wrong_output_is_outvoted() {
         let (cheat, cluster) = Cheat::among(server, &Settings::default());
         let damages = [(Damage::Flip { byte: 0, mask: 1 }, "cheating detected"), (Damage::Truncate, "wrong length")];
         for (damage, cause) in damages {
-            cheat.set(Conduct::Damages(Fault::new(Message::And, 500, damage)));
+            cheat.set(Conduct::Damages(Fault::new(Message::Weighted, 20, damage)));
             let error = cluster.begin_job("--min-size 64").aborts();
             assert_has(&error, cause);
             assert_has(&error, &format!("server {server}"));

@@ -17,10 +17,12 @@ use tempfile::TempDir;
 
 pub const CLIENT: &str = "--cluster cluster.toml --identity client";
 pub const OWNER: &str = "--cluster cluster.toml --identity owner";
+/// A small model in a file.
+const CHECKPOINT: &[u8] = include_bytes!("../../hosts/models/tests/fixtures/clean.safetensors");
 /// Takes seconds, so that a test can strike in the middle.
-const LONG_JOB: &str = "--min-size 700 --proposals 1000";
+pub const LONG_JOB: &str = "--min-size 700 --proposals 1000";
 
-/// A folder with a trial cluster and a picture, and the servers that run from it.
+/// A folder with a trial cluster, a picture and a checkpoint, and the servers that run from it.
 pub struct Cluster {
     folder: TempDir,
     /// A loopback address that no other test has.
@@ -53,6 +55,7 @@ impl Cluster {
         let host = format!("127.{}.{}.{}", 1 + pid / 256 % 254, pid % 256, COUNT.fetch_add(1, Relaxed));
         Config::create_trial(folder.path(), 7640, groups, settings).unwrap();
         fs::write(folder.path().join("camera.png"), include_bytes!("../../samples/camera.png")).unwrap();
+        fs::write(folder.path().join("tiny.safetensors"), CHECKPOINT).unwrap();
         let servers = (0..4 * groups).map(|_| None).collect();
         let cluster = Self { folder, host, servers, wrap: Box::new(|_| Vec::new()) };
         cluster.edit(|text| text.replace("127.0.0.1", &cluster.host));
@@ -164,9 +167,19 @@ impl Cluster {
         self.servers[server].take().unwrap().wait().unwrap().code()
     }
 
-    pub fn resident_kilobytes(&self, server: usize) -> u64 {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.servers[server].as_ref().unwrap().id()));
-        status.unwrap().split_whitespace().skip_while(|word| *word != "VmRSS:").nth(1).unwrap().parse().unwrap()
+    fn process(&self, server: usize) -> PathBuf {
+        format!("/proc/{}", self.servers[server].as_ref().unwrap().id()).into()
+    }
+
+    /// The most memory that a server has had resident. The present figure swings with the allocator's caches.
+    pub fn peak_kilobytes(&self, server: usize) -> u64 {
+        let status = fs::read_to_string(self.process(server).join("status")).unwrap();
+        status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1).unwrap().parse().unwrap()
+    }
+
+    /// How many threads and open files a server has.
+    pub fn handles(&self, server: usize) -> usize {
+        ["task", "fd"].iter().map(|list| fs::read_dir(self.process(server).join(list)).unwrap().count()).sum()
     }
 
     pub fn get(&self, server: usize, path: &str) -> String {
@@ -183,10 +196,14 @@ impl Cluster {
 
     /// Starts a detection on the tiny model, and returns once it is in the backbone.
     pub fn begin_job(&self, options: &str) -> Running {
-        let mut command = self.command(&format!("detect camera.png --model tiny --json - {options} {CLIENT}"));
-        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        self.begin(&format!("detect camera.png --model tiny --json - {options} {CLIENT}"), "backbone")
+    }
+
+    /// Starts the program, and returns once its progress has shown `sign`.
+    pub fn begin(&self, arguments: &str, sign: &str) -> Running {
+        let mut child = self.command(arguments).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let (mut progress, mut byte) = (Vec::new(), [0]);
-        while !progress.ends_with(b"backbone") {
+        while !progress.ends_with(sign.as_bytes()) {
             let count = child.stderr.as_mut().unwrap().read(&mut byte).unwrap();
             assert_eq!(count, 1, "{}", String::from_utf8_lossy(&progress));
             progress.extend(byte);

@@ -1,10 +1,10 @@
 //! Many jobs, and several groups.
 
 use crate::{
-    harness::{CLIENT, Cluster},
+    harness::{CLIENT, Cluster, assert_has, eventually},
     tiny,
 };
-use malod_cluster::Settings;
+use malod_cluster::{Client, Settings};
 use rustix::process::Signal;
 use std::thread;
 
@@ -14,8 +14,9 @@ fn concurrent_clients_get_their_own_answers_and_memory_stays_flat() {
     (0..8).for_each(|client| cluster.add_member(&format!("client{client}"), "client"));
     cluster.start_all();
     tiny::push(&cluster.client("owner"), 0).unwrap();
+    let idle = [0, 1, 2, 3].map(|server| cluster.handles(server));
     let answers: Vec<_> = (0..8).map(|seed| tiny::expected(0, seed)).collect();
-    let resident_after = |jobs: usize| {
+    let peak_after = |jobs: usize| {
         thread::scope(|scope| {
             for seed in 0..8 {
                 let (client, answers) = (cluster.client(&format!("client{seed}")), &answers);
@@ -28,11 +29,12 @@ fn concurrent_clients_get_their_own_answers_and_memory_stays_flat() {
                 });
             }
         });
-        [0, 1, 2, 3].map(|server| cluster.resident_kilobytes(server))
+        [0, 1, 2, 3].map(|server| cluster.peak_kilobytes(server))
     };
-    let (warm, end) = (resident_after(5), resident_after(20));
-    eprintln!("resident kB after 40 jobs: {warm:?}; after 200: {end:?}");
-    assert!((0..4).all(|server| end[server] < warm[server] + 16_000), "{warm:?} grew to {end:?}");
+    let (warm, end) = (peak_after(5), peak_after(20));
+    eprintln!("peak kB after 40 jobs: {warm:?}; after 200: {end:?}");
+    assert!((0..4).all(|server| end[server] < warm[server] * 3 / 2), "{warm:?} grew to {end:?}");
+    eventually(|| (0..4).all(|server| cluster.handles(server) <= idle[server]));
     assert_eq!(cluster.metric(3, "jobs_done_total"), 201.0);
 }
 
@@ -51,4 +53,13 @@ fn a_batch_spreads_over_the_groups_and_avoids_a_broken_one() {
     let found = client.detect(&model, &tiny::job(), &tiny::picture(0), &|_| ()).unwrap().detections;
     assert!(tiny::agree(&found, &tiny::expected(0, 0)));
     cluster.malod(0, &detect);
+
+    // As if a push had ended after the first group.
+    cluster.start_all();
+    let mut first_group = cluster.config();
+    first_group.servers.truncate(4);
+    tiny::push(&Client::new(&first_group, &cluster.identity("owner")), 1).unwrap();
+    assert_has(cluster.malod(3, &format!("status {CLIENT}")), "it missed the last push of model tiny");
+    assert_eq!(client.model(tiny::NAME).unwrap().groups(), 1);
+    tiny::assert_serves(&client, 1);
 }

@@ -1,7 +1,7 @@
 //! Pushing, storing and removing models.
 
 use crate::{
-    harness::{CLIENT, Cluster, OWNER, assert_has},
+    harness::{CLIENT, Cluster, OWNER, assert_has, eventually},
     tiny,
 };
 use malod_cluster::Settings;
@@ -24,6 +24,13 @@ fn the_starter_is_pushed_used_listed_and_removed() {
     let stats = &serde_json::from_str::<serde_json::Value>(&cluster.read("stats.json")).unwrap()[0];
     assert!(stats["servers"][3]["bytes_sent"].as_u64() > Some(1_000_000) && stats["cpu_seconds"].as_f64() > Some(0.0));
     assert_has(cluster.malod(1, &format!("{detect} --json client/secret.pem")), "would overwrite");
+
+    let set = r#"{"images": [{"id": 1, "file_name": "camera.png"}], "categories": [{"id": 1, "name": "person"}],
+        "annotations": [{"id": 1, "image_id": 1, "category_id": 1, "bbox": [22, 65, 264, 442]}]}"#;
+    fs::write(cluster.path("set.json"), set).unwrap();
+    let eval = format!("eval set.json --images . --min-size 128 --proposals 20 {CLIENT} --json");
+    assert_has(cluster.malod(0, &format!("{eval} -")), "\"ap50\": 1.0");
+    assert_has(cluster.malod(1, &format!("{eval} client/secret.pem")), "would overwrite");
 
     let files = [0, 1, 2, 3].map(|server| fs::metadata(&cluster.stored(server)[0]).unwrap());
     assert!(files.iter().all(|file| file.permissions().mode() & 0o077 == 0));
@@ -57,6 +64,27 @@ fn a_server_killed_during_a_push_leaves_one_whole_version() {
     }
     tiny::push(&owner, 0).unwrap();
     assert!((0..4).all(|server| cluster.stored(server).len() == 1));
+}
+
+#[test]
+fn an_owner_killed_during_a_push_leaves_one_whole_version() {
+    let cluster = Cluster::serving(&Settings::default());
+    let (owner, mut rng) = (cluster.client("owner"), ChaCha8Rng::seed_from_u64(2));
+    let begin = || cluster.begin(&format!("model push tiny.safetensors --name tiny {OWNER}"), "Sharing").0;
+    let (mut push, start) = (begin(), Instant::now());
+    assert!(push.wait().unwrap().success());
+    let (span, pushed) = (start.elapsed(), tiny::detect(&owner, 0).unwrap());
+    for _ in 0..10 {
+        // The name stays locked until each server has noticed the last death.
+        eventually(|| tiny::push(&owner, 0).is_ok());
+        let (serial, mut push) = (owner.model(tiny::NAME).unwrap().serial, begin());
+        thread::sleep(span.mul_f64(f64::from(rng.next_u32()) / 4e9));
+        push.kill().and_then(|()| push.wait()).unwrap();
+        eventually(|| owner.status()[0].facts.iter().filter(|fact| fact.ends_with(" 0 jobs")).count() == 4);
+        let model = owner.model(tiny::NAME).unwrap();
+        let found = owner.detect(&model, &tiny::job(), &tiny::picture(0), &|_| ()).unwrap().detections;
+        assert!(tiny::agree(&found, &if model.serial == serial { tiny::expected(0, 0) } else { pushed.clone() }));
+    }
 }
 
 #[test]

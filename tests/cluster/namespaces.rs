@@ -7,8 +7,6 @@ use crate::{
 use malod_cluster::Settings;
 use std::process::{self, Command};
 
-const CHECKPOINT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/hosts/models/tests/fixtures/clean.safetensors");
-
 /// The namespaces that `network.sh` makes, until dropped.
 struct Network(String);
 
@@ -40,7 +38,6 @@ fn a_partitioned_server_ends_the_job_and_is_taken_back() {
         ["ip", "netns", "exec", &format!("{name}-{host}")].map(String::from).into()
     });
     cluster.start_all();
-    std::fs::copy(CHECKPOINT, cluster.path("tiny.safetensors")).unwrap();
     cluster.malod(0, &format!("model push tiny.safetensors --name tiny {OWNER}"));
     for server in ["0", "1", "2", "3"] {
         let job = cluster.begin_long_job();

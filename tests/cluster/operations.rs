@@ -4,7 +4,7 @@ use crate::{
     harness::{CLIENT, Cluster, assert_has, eventually},
     tiny,
 };
-use malod_cluster::Settings;
+use malod_cluster::{Client, Settings};
 use rustix::process::Signal;
 use std::{fs, os::unix::fs::PermissionsExt};
 
@@ -50,6 +50,10 @@ fn a_differing_setting_or_key_is_named() {
     cluster.edit(|_| good.clone());
     assert_has(cluster.malod(3, &status), "server 2: it has lanes = 3, not 1");
     assert_has(cluster.malod(3, &format!("detect camera.png --model tiny {CLIENT}")), "lanes = 3");
+
+    let mut swapped = cluster.config();
+    swapped.servers.swap(0, 1);
+    assert_has(Client::new(&swapped, &cluster.identity("client")).models().unwrap_err(), "in another order");
 
     cluster.malod(0, "keygen other");
     let [right, wrong] = ["server1", "other"].map(|name| cluster.identity(name).key().to_string());

@@ -123,7 +123,7 @@ fn inconsistent_headers_and_shares_abort() {
 fn garbage_huge_lengths_and_idle_connections_cost_little() {
     let cluster = Cluster::serving(&Settings { silence_seconds: 5, ..Settings::default() });
     tiny::assert_serves(&cluster.client("client"), 0);
-    let (address, before) = (&cluster.config().servers[0].address, cluster.resident_kilobytes(0));
+    let (address, before) = (&cluster.config().servers[0].address, cluster.peak_kilobytes(0));
     let frames: [(&[u8], _); 3] = [
         (&wire::header(u32::MAX), "exceeds the limit"),
         (&[9, 0, 0, 0, 0], "version 9 of the wire format"),
@@ -147,13 +147,22 @@ fn garbage_huge_lengths_and_idle_connections_cost_little() {
     let idle: Vec<_> = (0..400).map(connect).collect();
     let mut stalled = [0, 1, 2, 3].map(|server| submit(&cluster, "client", server, &tiny::job()).0);
     tiny::assert_serves(&cluster.client("client"), 0);
-    assert!(cluster.resident_kilobytes(0) < before + 100_000);
+    assert!(cluster.peak_kilobytes(0) < before + 100_000);
     assert!(stalled.iter_mut().all(|channel| failure(channel).text == "it went silent"));
     for mut socket in idle {
         socket.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
         let closed = socket.read_to_end(&mut Vec::new()).map_err(|error| error.kind());
         assert!(matches!(closed, Ok(_) | Err(std::io::ErrorKind::ConnectionReset)), "{closed:?}");
     }
+}
+
+#[test]
+fn a_trickling_upload_is_cut_off() {
+    let cluster = Cluster::serving(&Settings { silence_seconds: 4, ..Settings::default() });
+    let mut channel = submit(&cluster, "client", 0, &Job::new(1000, 1000)).0;
+    channel.send_bytes(&wire::header(6_000_000)).unwrap();
+    eventually(|| channel.send_bytes(&[0]).is_err());
+    assert_has(cluster.read("0.log"), "it went silent");
 }
 
 #[test]

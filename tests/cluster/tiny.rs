@@ -18,12 +18,20 @@ pub fn job() -> Job {
     Job { proposals: 12, min_score: 0.05, ..Job::new(32, 48) }
 }
 
+/// Mostly positive weights keep the thin layers alive, and small offsets keep the boxes in the picture.
 pub fn weights(seed: u64) -> Vec<u64> {
-    let (mut rng, manifest) = (ChaCha8Rng::seed_from_u64(seed), tiny_detector());
-    let scales = manifest.layers.iter().flat_map(|layer| {
-        std::iter::repeat_n(2.0 * f64::sqrt(layer.outputs as f64 / layer.weights() as f64), layer.values())
-    });
-    scales.map(|scale| encode(scale * f64::from(rng.next_u32() as i32) / 2e9)).collect()
+    let (mut rng, mut weights) = (ChaCha8Rng::seed_from_u64(seed), Vec::new());
+    for layer in tiny_detector().layers {
+        let inputs = (layer.weights() / layer.outputs) as f64;
+        let (mean, spread) = match layer.name.rsplit('.').next() {
+            Some("bbox_pred") => (0.0, 0.05),
+            Some("cls_score" | "cls_logits") => (0.0, 0.5),
+            _ => (0.7, 0.7),
+        };
+        let mut value = || mean / inputs + spread * f64::from(rng.next_u32() as i32) / 2e9 / inputs.sqrt();
+        weights.extend((0..layer.values()).map(|_| encode(value())));
+    }
+    weights
 }
 
 pub fn picture(seed: u64) -> Vec<u64> {

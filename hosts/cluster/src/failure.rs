@@ -3,6 +3,9 @@
 use serde::{Deserialize, Serialize};
 use std::{fmt, io};
 
+/// What a peer's end looks like, whatever its cause.
+const CLOSED: &str = "the connection was closed";
+
 /// Why a request came to nothing. It holds no secret, so it may be logged and sent.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Failure {
@@ -62,8 +65,9 @@ impl std::error::Error for Failure {}
 
 impl From<malod_core::Error> for Failure {
     fn from(error: malod_core::Error) -> Self {
-        let kind = match error {
-            malod_core::Error::Link(_) | malod_core::Error::Aborted => Kind::Echo,
+        let kind = match &error {
+            malod_core::Error::Link(link) if link.cause == CLOSED => Kind::Echo,
+            malod_core::Error::Aborted => Kind::Echo,
             _ if error.is_abort() => Kind::Aborted,
             _ => Kind::Refused,
         };
@@ -81,7 +85,7 @@ impl From<io::Error> for Failure {
             }
             (_, Some(InvalidCertificate(_))) => Self::aborted("its key is not the one in the cluster file"),
             (WouldBlock | TimedOut, _) => Self::aborted("it went silent"),
-            (UnexpectedEof | BrokenPipe | ConnectionReset | WriteZero, _) => Self::aborted("the connection was closed"),
+            (UnexpectedEof | BrokenPipe | ConnectionReset | WriteZero, _) => Self::aborted(CLOSED),
             _ => Self::aborted(error),
         }
     }

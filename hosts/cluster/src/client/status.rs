@@ -38,7 +38,15 @@ impl Client {
     fn health(&self, group: usize) -> Health {
         let (servers, mut health) = (&self.config.groups()[group], Health::default());
         let answers = self.call(group, &Request::Status { model: None }).reports();
-        health.problems.extend(answers.failure());
+        match answers.failure() {
+            Some(refusal) if !refusal.is_abort() => health.problems.push(refusal),
+            _ => health.problems.extend(
+                ServerId::ALL
+                    .iter()
+                    .zip(&answers.0)
+                    .filter_map(|(id, answer)| Some(Failure::aborted(format!("{id}: {}", answer.as_ref().err()?)))),
+            ),
+        }
         let reports = ServerId::ALL.into_iter().zip(answers.0).filter_map(|(id, answer)| Some((id, answer.ok()?)));
         let (ids, reports): (Vec<_>, Vec<_>) = reports.unzip();
         let expected = Hello::new(&self.config.settings, servers);
