@@ -64,6 +64,32 @@ pub enum Architecture {
     },
 }
 
+impl Architecture {
+    /// The `[height, width]` that a client resizes a picture to: its shorter side becomes `min_size`, unless that
+    /// would take its longer side past `max_size`. The rounding is that of the library which trains such models.
+    pub fn resized(self, size: [usize; 2], min_size: usize, max_size: usize) -> [usize; 2] {
+        let [short, long] = [size[0].min(size[1]), size[0].max(size[1])].map(|side| side as f64);
+        let (min_size, max_size) = (min_size as f64, max_size as f64);
+        let resized = |side: f64| match self {
+            Self::FasterRcnn => side * f64::min(min_size / short, max_size / long),
+            Self::Detr { .. } => {
+                let exact = if long / short * min_size > max_size { max_size * short / long } else { min_size };
+                match libm::rint(exact) {
+                    rounded if rounded == short => side,
+                    rounded if side == short => rounded,
+                    _ => exact * long / short,
+                }
+            }
+        };
+        size.map(|side| (resized(side as f64) as usize).max(1))
+    }
+
+    /// Whether that library filters a picture that it shrinks.
+    pub fn antialiases(self) -> bool {
+        self != Self::FasterRcnn
+    }
+}
+
 /// All that is public about a model. The default has torchvision's settings and no layers.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
@@ -83,7 +109,7 @@ pub struct Manifest {
     pub proposal_iou: f64,
     /// The IoU above which a detection suppresses a weaker one of its class.
     pub detection_iou: f64,
-    /// The most detections that a picture can have.
+    /// The most detections that a picture can have. DETR has a query for each.
     pub detections: usize,
 }
 

@@ -168,6 +168,18 @@ impl Secret {
         Self { holder: Holder::Pair(id), shape: vec![half.len()], parts: vec![half] }
     }
 
+    /// Pair form divided by 2^`shift`, to within one unit, in a ring narrower by `shift`. Shares cannot do this.
+    pub(crate) fn coarsen(mut self, shift: u32) -> Self {
+        let carry = match self.holder {
+            Holder::Pair(_) => self.holder.public_part().map_or(0, |_| (1 << shift) - 1),
+            _ => 1 << (shift - 1),
+        };
+        for part in &mut self.parts {
+            update(part, [], move |value, []: [u64; 0]| (value.wrapping_add(carry) as i64 >> shift) as u64);
+        }
+        self
+    }
+
     pub(crate) fn expect_holder(&self, holder: Holder) -> Result<()> {
         (self.holder == holder).then_some(()).ok_or(Error::ForeignShares)
     }

@@ -3,7 +3,7 @@
 use malod_core::{
     Engine, Holder, Result, Secret,
     cost::{Cost, estimate},
-    detector::{Job, Plan, tiny_detector},
+    detector::{Job, Plan, tiny_detector, tiny_detr},
     ops::{self, Filters, Method},
 };
 use malod_trial::{Cluster, run_servers};
@@ -12,13 +12,16 @@ type Work = fn(&mut dyn Engine, &dyn Fn(&[usize]) -> Secret) -> Result<Secret>;
 
 #[test]
 fn operations_cost_exactly_what_servers_spend() {
-    let cases: [(&str, Work); 10] = [
+    let cases: [(&str, Work); 13] = [
         ("multiply", |e, x| ops::multiply(e, &x(&[77]), &x(&[77]), 16)),
         ("matmul", |e, x| ops::matmul(e, &x(&[5, 9]), &x(&[9, 3]), 0)),
         ("low_bits", |e, x| ops::low_bits(e, &x(&[100]), 23)),
         ("is_negative", |e, x| ops::is_negative(e, &x(&[20_000]), 50)),
         ("relu", |e, x| ops::relu(e, &x(&[300_000]), 30)),
         ("softmax", |e, x| ops::softmax(e, &x(&[4, 7]), 23)),
+        ("rsqrt", |e, x| ops::rsqrt(e, &x(&[50]))),
+        ("layer_norm", |e, x| ops::layer_norm(e, &x(&[9, 24]), 1e-5, 33)),
+        ("attention", |e, x| ops::attention(e, [&x(&[70, 6]), &x(&[131, 6]), &x(&[131, 6])], 2, 28)),
         ("convolve", |e, x| {
             ops::convolve(
                 e,
@@ -48,8 +51,9 @@ fn operations_cost_exactly_what_servers_spend() {
 
 #[test]
 fn a_detection_costs_what_was_estimated() {
-    let manifest = tiny_detector();
-    for (reveal_regions, lanes) in [(false, 1), (true, 2)] {
+    for (manifest, reveal_regions, lanes) in
+        [(tiny_detector(), false, 1), (tiny_detector(), true, 2), (tiny_detr(), false, 2)]
+    {
         let job = Job { proposals: 30, reveal_regions, ..Job::new(70, 90) };
         let planned = estimate(&Plan::new(&manifest, &job).unwrap(), lanes).unwrap();
         let mut cluster = Cluster::new(lanes, None).unwrap();

@@ -2,9 +2,11 @@
 
 use malod_core::{
     Error, Result, client,
-    detector::{Detection, Event, Job, Op, PIXEL_BYTES, Plan, detect, output_len, resnet50_trunk, tiny_detector},
+    detector::{
+        Detection, Event, Job, Op, PIXEL_BYTES, Plan, detect, output_len, resnet50_trunk, tiny_detector, tiny_detr,
+    },
     fixed::{decode, encode},
-    model::{Manifest, Model},
+    model::{Architecture, Manifest, Model},
     ops::BOX_UNIT,
     twin::Twin,
 };
@@ -142,6 +144,44 @@ fn unused_places_stay_empty() {
 }
 
 #[test]
+fn detr_gives_each_querys_likeliest_class_and_its_clipped_box() {
+    let (manifest, mut counts) = (tiny_detr(), Vec::new());
+    for (seed, min_score) in (0..4).flat_map(|seed| [0.05, 0.4, 1.0].map(|min_score| (seed, min_score))) {
+        let job = Job { min_score, ..job() };
+        let (values, plan) = (trace(&manifest, &job, seed, 1.5).unwrap(), Plan::new(&manifest, &job).unwrap());
+        let [logits, boxes] = [0, 1].map(|input| &values[plan.steps()[values.len() - 1].inputs[input]].1);
+        let answers = logits.chunks(4).zip(boxes.chunks(4)).map(|(logits, centre_and_size)| {
+            let powers: Vec<_> = logits.iter().map(|&logit| decode(logit).exp()).collect();
+            let label = (0..3).max_by_key(|&label| logits[label] as i64).unwrap();
+            let fraction = |index: usize| 1.0 / (1.0 + f64::exp(-decode(centre_and_size[index])));
+            let bounds = std::array::from_fn(|corner| {
+                let (axis, reach) = (corner % 2, if corner < 2 { -0.5 } else { 0.5 });
+                (fraction(axis) + reach * fraction(axis + 2)).clamp(0.0, 1.0) * [job.width, job.height][axis] as f64
+            });
+            Detection { bounds, label, score: powers[label] / powers.iter().sum::<f64>() }
+        });
+        let mut expected: Vec<_> = answers.filter(|answer| answer.score > min_score).collect();
+        expected.sort_by(|a, b| b.score.total_cmp(&a.score));
+
+        let result = &values[values.len() - 1].1;
+        assert_eq!(result.len(), output_len(&manifest));
+        assert!(result.chunks(manifest.detections).all(|row| row[expected.len()..].iter().all(|&unused| unused == 0)));
+        assert_same(&Detection::decode(result), &expected);
+        counts.push(expected.len());
+    }
+    assert!(counts.contains(&0) && counts.contains(&manifest.detections));
+}
+
+/// The sizes are those of `get_size_with_aspect_ratio` in `transformers`.
+#[test]
+fn detr_resizes_as_transformers_does() {
+    let cases = [([480, 640], [800, 1066]), ([640, 427], [1199, 800]), ([300, 1000], [400, 1333]), ([9, 9], [800; 2])];
+    for (size, resized) in cases {
+        assert_eq!(Architecture::Detr { heads: 8 }.resized(size, 800, 1333), resized);
+    }
+}
+
+#[test]
 fn an_overflow_names_its_layer() {
     let error = trace(&tiny_detector(), &job(), 0, 1e5).unwrap_err();
     assert!(matches!(&error, Error::Overflow { place, .. } if place == "backbone.body.conv1"), "{error}");
@@ -150,8 +190,10 @@ fn an_overflow_names_its_layer() {
 #[test]
 fn every_faulty_layer_is_named() {
     let complaint = |manifest: &Manifest| Plan::new(manifest, &job()).unwrap_err().to_string();
-    for (index, layer) in tiny_detector().layers.iter().enumerate() {
-        let [mut missing, mut misshapen, mut doubled] = [(); 3].map(|()| tiny_detector());
+    let sound = [tiny_detector(), tiny_detr()];
+    for (sound, index) in sound.iter().flat_map(|sound| (0..sound.layers.len()).map(move |index| (sound, index))) {
+        let (layer, [mut missing, mut misshapen, mut doubled]) =
+            (&sound.layers[index], [sound; 3].map(Manifest::clone));
         missing.layers.remove(index);
         misshapen.layers[index].inputs += 1;
         doubled.layers.push(layer.clone());
@@ -183,12 +225,13 @@ fn jobs_outside_the_limits_are_refused() {
 
 #[test]
 fn the_agreed_bytes_cover_job_and_manifest() {
-    let changes: [fn(&mut Job, &mut Manifest); 8] = [
+    let changes: [fn(&mut Job, &mut Manifest); 9] = [
         |job, _| job.nonce[31] = 1,
         |job, _| std::mem::swap(&mut job.height, &mut job.width),
         |job, _| job.reveal_regions = true,
         |job, _| job.min_score = 0.5,
         |_, manifest| manifest.layers[3].bits -= 1,
+        |_, manifest| manifest.architecture = Architecture::Detr { heads: 1 },
         |_, manifest| manifest.layers.swap(1, 2),
         |_, manifest| manifest.anchor_sizes[4][0] = 500.0,
         |_, manifest| manifest.detection_iou = 0.4,
@@ -201,8 +244,8 @@ fn the_agreed_bytes_cover_job_and_manifest() {
 }
 
 /// A detection on four servers that agreed on `agreed`. Server `stale` holds another sharing of the weights.
-fn serve(job: &Job, agreed: &Job, stale: Option<usize>) -> Result<Vec<Detection>> {
-    let (manifest, mut rng) = (tiny_detector(), ChaCha8Rng::seed_from_u64(1));
+fn serve(manifest: Manifest, job: &Job, agreed: &Job, stale: Option<usize>) -> Result<Vec<Detection>> {
+    let mut rng = ChaCha8Rng::seed_from_u64(1);
     let (weights, pixels) = inputs(&manifest, job, 0, 1.5);
     let sharings = [(); 2].map(|()| client::share(&weights, 8, &mut rng));
     let pixels = client::share(&pixels, PIXEL_BYTES, &mut rng);
@@ -218,24 +261,24 @@ fn serve(job: &Job, agreed: &Job, stale: Option<usize>) -> Result<Vec<Detection>
 
 #[test]
 fn servers_find_what_the_twin_finds() {
-    let expected = Detection::decode(&trace(&tiny_detector(), &job(), 0, 1.5).unwrap().pop().unwrap().1);
-    for reveal_regions in [false, true] {
+    for (manifest, reveal_regions) in [(tiny_detector(), false), (tiny_detector(), true), (tiny_detr(), false)] {
+        let expected = Detection::decode(&trace(&manifest, &job(), 0, 1.5).unwrap().pop().unwrap().1);
         let job = Job { reveal_regions, ..job() };
-        let found = serve(&job, &job, None).unwrap();
-        assert_same(&found, &expected);
+        assert!(!expected.is_empty());
+        assert_same(&serve(manifest, &job, &job, None).unwrap(), &expected);
     }
 }
 
 #[test]
 fn servers_refuse_a_job_that_they_did_not_agree_on() {
-    let error = serve(&Job { reveal_regions: true, ..job() }, &job(), None).unwrap_err();
+    let error = serve(tiny_detector(), &Job { reveal_regions: true, ..job() }, &job(), None).unwrap_err();
     assert_eq!(error.to_string(), "the servers agreed on another job or model");
 }
 
 #[test]
 fn servers_refuse_unequal_copies_of_the_weights() {
     for stale in 0..4 {
-        assert!(matches!(serve(&job(), &job(), Some(stale)), Err(Error::Mismatch { .. })));
+        assert!(matches!(serve(tiny_detector(), &job(), &job(), Some(stale)), Err(Error::Mismatch { .. })));
     }
 }
 

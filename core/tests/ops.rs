@@ -225,6 +225,90 @@ fn softmax_is_within_its_bound() {
     }
 }
 
+#[test]
+fn rsqrt_is_within_its_bound() {
+    let x: Vec<_> = edges(47).into_iter().chain(1..2000).chain(sweep(0.25, 4.0, 61)).filter(|&x| x > 0).collect();
+    assert_close(run_on(&x, ops::rsqrt), &x, |x| x.sqrt().recip(), 0.5f64.powi(21), UNIT);
+}
+
+fn reals(words: &[i64]) -> Vec<f64> {
+    words.iter().map(|&word| decode(word as u64)).collect()
+}
+
+#[test]
+fn layer_norm_is_within_its_bound() {
+    let cases = [(1, 18, 1e-5), (2, 40, 1e-7), (3, 25, 1.0), (100, 31, 1e-5), (256, 27, 1e-5), (4096, 40, 1e-5)];
+    for (n, bits, epsilon) in cases {
+        // Rows of every spread, about zero and far from it; then flat, lopsided and split between the extremes.
+        let [low, high] = [i64::MIN, i64::MAX].map(|end| end >> (64 - bits));
+        let mut x: Vec<_> = (1..=bits).flat_map(|width| uniform(width.into(), n, width)).collect();
+        x.extend(x.clone().iter().map(|x| x / 2 + high / 2));
+        let shapes: [fn(usize) -> bool; 3] = [|_| true, |column| column == 0, |column| column % 2 == 0];
+        x.extend(shapes.iter().flat_map(|is_low| (0..n).map(move |column| if is_low(column) { low } else { high })));
+
+        let count = n as f64;
+        let unit = UNIT + 2f64.powi(bits as i32 - 45) * count.sqrt();
+        for result in run([(&x, &[x.len() / n, n])], |engine, [x]| ops::layer_norm(engine, x, epsilon, bits)) {
+            for (row, got) in reals(&x).chunks(n).zip(reals(&result).chunks(n)) {
+                let mean = row.iter().sum::<f64>() / count;
+                let divisor = (row.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / count + epsilon).sqrt();
+                let drift = if n.is_power_of_two() { 0.0 } else { 2f64.powi(bits as i32 - 61) * count * mean.abs() };
+                let bound = 2.0 * UNIT + unit / 1024.0 + (2.0 * unit + drift) / divisor;
+                for (x, got) in row.iter().zip(got) {
+                    let exact = (x - mean) / divisor;
+                    assert!(
+                        (got - exact).abs() <= (1.0 + exact.abs()) * bound,
+                        "{got}, not {exact}: {n} of {bits} bits"
+                    );
+                }
+            }
+        }
+    }
+}
+
+/// softmax(q k^T) v for each head, in floating point.
+fn attention([queries, keys, values]: [Vec<f64>; 3], width: usize, depth: usize) -> Vec<f64> {
+    let mixtures = queries.chunks(depth).zip((0..width).step_by(depth).cycle()).flat_map(|(query, first)| {
+        let score = |key: &[f64]| query.iter().zip(&key[first..]).map(|(q, k)| q * k).sum::<f64>();
+        let peak = keys.chunks(width).map(score).fold(f64::MIN, f64::max);
+        let powers: Vec<_> = keys.chunks(width).map(|key| (score(key) - peak).exp()).collect();
+        let mix = |column: usize| powers.iter().zip(values.chunks(width)).map(|(p, v)| p * v[column]).sum::<f64>();
+        (first..first + depth).map(|column| mix(column) / powers.iter().sum::<f64>()).collect::<Vec<_>>()
+    });
+    mixtures.collect()
+}
+
+#[test]
+fn attention_is_within_its_bound() {
+    // Queries, keys, heads and the depth of each; the widths of queries and keys, of values, and of scores.
+    let cases = [
+        ([1, 1, 1, 1], [17, 32, 18]),
+        ([7, 2, 3, 1], [17, 32, 18]),
+        ([33, 75, 4, 8], [18, 20, 23]),
+        ([100, 301, 3, 5], [19, 30, 30]),
+        ([40, 9, 2, 1], [24, 17, 32]),
+        ([40, 10, 1, 1], [28, 32, 40]),
+        ([2, 1 << 14, 1, 2], [19, 24, 24]),
+    ];
+    for ([m, n, heads, depth], [factor_bits, value_bits, bits]) in cases {
+        let width = heads * depth;
+        let (mut queries, keys) = (uniform(1, m * width, factor_bits), uniform(2, n * width, factor_bits));
+        // The first query's scores all tie, which gives the largest sum of weights.
+        queries[..width].fill(0);
+        let values = uniform(3, n * width, value_bits);
+        let largest = reals(&values).into_iter().map(f64::abs).fold(0.0, f64::max);
+        let bound = (16.0 + n as f64 / 4.0) * UNIT * largest + 4.0 * UNIT;
+        let exact = attention([&queries, &keys, &values].map(|words| reals(words)), width, depth);
+        let inputs = [(&queries[..], &[m, width][..]), (&keys, &[n, width]), (&values, &[n, width])];
+        for result in run(inputs, |engine, inputs| ops::attention(engine, inputs.each_ref(), heads, bits)) {
+            assert_eq!(result.len(), exact.len());
+            for (got, exact) in reals(&result).into_iter().zip(&exact) {
+                assert!((got - exact).abs() <= bound, "{got}, not {exact}, over {n} keys");
+            }
+        }
+    }
+}
+
 /// For each window over a map in turn, the place in the window and in the map of each pixel that it covers.
 fn windows([height, width]: [usize; 2], Pool { kernel, stride, padding }: Pool) -> Vec<Vec<(usize, usize)>> {
     let starts = |size| (0..=size + 2 * padding - kernel).step_by(stride);
@@ -313,7 +397,7 @@ fn zero_filters(holder: Holder, shape: &[usize], method: ops::Method) -> Result<
 /// An operation on one operand.
 type Unary = fn(&mut dyn Engine, &Secret) -> Result<Secret>;
 
-const ELEMENTWISE: [Unary; 13] = [
+const ELEMENTWISE: [Unary; 15] = [
     |engine, x| ops::multiply(engine, x, x, 16),
     |engine, x| ops::truncate(engine, x, 16),
     |engine, x| ops::low_bits(engine, x, 16),
@@ -322,10 +406,12 @@ const ELEMENTWISE: [Unary; 13] = [
     |engine, x| ops::select(engine, x, x, x),
     |engine, x| ops::clamp(engine, x, 0, 1, 32),
     |engine, x| ops::softmax(engine, x, 16),
+    |engine, x| ops::layer_norm(engine, x, 1e-5, 32),
     ops::floor,
     ops::ceil,
     ops::exp,
     ops::reciprocal,
+    ops::rsqrt,
     ops::sigmoid,
 ];
 
@@ -338,7 +424,8 @@ fn empty_tensors_stay_empty() {
 
 #[test]
 fn foreign_shares_are_refused_before_anything_is_sent() {
-    let layers: [Unary; 4] = [
+    let layers: [Unary; 5] = [
+        |engine, x| ops::attention(engine, [x; 3], 1, 32),
         |engine, x| ops::matmul(engine, x, x, 16),
         |engine, x| ops::max_pool(engine, x, Pool { kernel: 1, stride: 1, padding: 0 }, 32),
         |engine, x| {
@@ -383,6 +470,12 @@ fn wrong_shapes_and_parameters_are_named() {
         (ops::clamp(twin, matrix, 0, encode(-1.0), 32), "exceeds the upper bound"),
         (ops::softmax(twin, matrix, 24), "from 16 to 23"),
         (ops::softmax(twin, &zeros(&[2, 0]), 16), "rows of 1 to"),
+        (ops::layer_norm(twin, matrix, 0.0, 32), "epsilon must be"),
+        (ops::layer_norm(twin, &zeros(&[4097]), 1e-5, 32), "rows of 1 to 4096"),
+        (ops::attention(twin, [matrix; 3], 2, 32), "cannot attend with 2 heads"),
+        (ops::attention(twin, [matrix; 3], 0, 32), "cannot attend with 0 heads"),
+        (ops::attention(twin, [&zeros(&[2, 4]), matrix, matrix], 1, 32), "cannot attend"),
+        (ops::attention(twin, [matrix, matrix, map], 1, 32), "differ"),
         (packing(&[4, 3, 3], 4, Direct), "4 non-empty axes"),
         (packing(&[4, 3, 2, 3], 4, Direct), "not square"),
         (packing(&[4, 3], 3, Direct), "does not fit 4 outputs"),

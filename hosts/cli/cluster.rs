@@ -124,7 +124,7 @@ pub fn status(args: &ClusterArgs) -> Result<ExitCode> {
 pub enum RemoteCommand {
     /// Import a model here and give each server its shares; no server sees a weight
     Push {
-        /// starter, coco, coco-v2, or a checkpoint
+        /// starter, coco, coco-v2, a checkpoint file, or a DETR folder or Hugging Face name
         #[arg(value_name = "NAME_OR_FILE")]
         model: PathBuf,
         /// What clients will call it in --model

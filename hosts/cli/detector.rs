@@ -147,7 +147,8 @@ impl Detector {
     pub fn detect(&self, picture: &Picture, on_stage: &(dyn Fn(&str) + Sync)) -> Result<(Vec<Found>, Stats)> {
         let job = self.job(picture.height(), picture.width())?;
         let scale = [picture.width() as f64 / job.width as f64, picture.height() as f64 / job.height as f64];
-        let pixels: Vec<u64> = picture.resized(job.height, job.width).into_iter().map(u64::from).collect();
+        let resize = if self.model.manifest.architecture.antialiases() { Picture::filtered } else { Picture::resized };
+        let pixels: Vec<u64> = resize(picture, job.height, job.width).into_iter().map(u64::from).collect();
         let outcome = self.run(&job, &pixels, on_stage)?;
         for server in outcome.dissenters {
             note(format_args!("warning: {server} sent a wrong copy of the result, and was outvoted\n"));

@@ -35,13 +35,12 @@ impl JobArgs {
         let settings = &model.settings;
         let (min_size, max_size) =
             (self.min_size.unwrap_or(settings.min_size), self.max_size.unwrap_or(settings.max_size));
-        let scale = f64::min(min_size as f64 / height.min(width) as f64, max_size as f64 / height.max(width) as f64);
-        let resized = |side: usize| ((side as f64 * scale) as usize).max(1);
+        let [height, width] = model.manifest.architecture.resized([height, width], min_size, max_size);
         Job {
             proposals: self.proposals.unwrap_or(settings.proposals),
             min_score: self.min_score.unwrap_or(min_score),
             reveal_regions: self.reveal == Some(Reveal::Regions),
-            ..Job::new(resized(height), resized(width))
+            ..Job::new(height, width)
         }
     }
 }

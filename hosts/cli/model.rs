@@ -13,7 +13,7 @@ use std::{
 
 #[derive(Args, Clone, Debug)]
 pub struct ModelArgs {
-    /// starter (finds people), coco, coco-v2, or a .safetensors, .pth or .pt file
+    /// starter (finds people), coco, coco-v2, a checkpoint file, or a DETR folder or Hugging Face name
     #[arg(long, value_name = "NAME_OR_FILE", default_value = STARTER)]
     pub model: PathBuf,
     /// A TOML file with the model's label names, anchors and other settings
@@ -29,7 +29,7 @@ impl ModelArgs {
 
     /// The files that no output may overwrite.
     pub fn files(&self) -> Vec<PathBuf> {
-        [&self.model].into_iter().chain(&self.settings).cloned().collect()
+        malod_models::files(&self.model).into_iter().chain(self.settings.clone()).collect()
     }
 }
 
@@ -37,7 +37,7 @@ impl ModelArgs {
 pub enum ModelCommand {
     /// Print what is assumed about a model, and each layer's headroom
     Inspect {
-        /// starter, coco, coco-v2, or a .safetensors, .pth or .pt file
+        /// starter, coco, coco-v2, a checkpoint file, or a DETR folder or Hugging Face name
         #[arg(value_name = "NAME_OR_FILE", default_value = STARTER)]
         model: PathBuf,
         /// A TOML file with the model's label names, anchors and other settings
@@ -82,7 +82,7 @@ pub fn load(model: &Path, settings: Option<&Path>) -> Result<Model> {
 fn inspect(model: &Model, out: &mut impl Write) -> io::Result<()> {
     let Model { manifest, settings, weights, peaks } = model;
     let (layers, values, classes) = (manifest.layers.len(), weights.len(), model.classes());
-    writeln!(out, "# {layers} layers, {values} weights, {classes} classes counting the background.")?;
+    writeln!(out, "# {layers} layers, {values} weights, {classes} labels.")?;
     writeln!(out, "# These settings are assumed. To change any, put it in a file for --settings.")?;
     let entries = [
         ("labels", serde_json::json!(settings.labels)),
@@ -98,14 +98,14 @@ fn inspect(model: &Model, out: &mut impl Write) -> io::Result<()> {
         ("detection_iou", manifest.detection_iou.into()),
         ("detections", manifest.detections.into()),
     ];
-    for (key, value) in entries {
+    for (key, value) in entries.into_iter().filter(|(key, _)| malod_models::applies(key, manifest.architecture)) {
         writeln!(out, "{key} = {}", printable(value))?;
     }
-    writeln!(out, "\n# {:38} {:>14} {:>10} {:>4} {:>9}", "layer", "shape", "peak", "bits", "headroom")?;
+    writeln!(out, "\n# {:42} {:>14} {:>10} {:>4} {:>9}", "layer", "shape", "peak", "bits", "headroom")?;
     for (layer, peak) in manifest.layers.iter().zip(peaks) {
         let shape = format!("{}x{}x{2}x{2}", layer.outputs, layer.inputs, layer.kernel);
         let headroom = f64::from(layer.bits - 1 - FRACTION).exp2() / peak;
-        writeln!(out, "# {:38} {shape:>14} {peak:>10.2} {:>4} {headroom:>8.0}x", layer.name, layer.bits)?;
+        writeln!(out, "# {:42} {shape:>14} {peak:>10.2} {:>4} {headroom:>8.0}x", layer.name, layer.bits)?;
     }
     Ok(())
 }

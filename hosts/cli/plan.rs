@@ -9,7 +9,7 @@ use anyhow::Result;
 use clap::{Args, builder::RangedU64ValueParser};
 use malod_core::{
     cost::{self, Spent},
-    detector::Plan,
+    detector::{self, Plan},
 };
 use malod_pictures::Picture;
 use serde::Serialize;
@@ -75,7 +75,8 @@ struct Report {
     /// After resizing.
     width: usize,
     height: usize,
-    proposals: usize,
+    /// `None` for a model that proposes no regions.
+    proposals: Option<usize>,
     reveal_regions: bool,
     #[serde(flatten)]
     machines: Machines,
@@ -118,7 +119,8 @@ pub fn run(args: &PlanArgs) -> Result<ExitCode> {
     let [width, height] = picture.map_or(args.size, |picture| [picture.width(), picture.height()]);
     let (model, machines) = (args.model.load()?, args.machines);
     let job = args.job.job(&model, height, width, 0.5);
-    let estimate = cost::estimate(&Plan::new(&model.manifest, &job)?, machines.lanes)?;
+    let plan = Plan::new(&model.manifest, &job)?;
+    let estimate = cost::estimate(&plan, machines.lanes)?;
 
     // While a trial's servers load, it also holds the weights and the one share of them that is written out.
     let sharing = 4 * estimate.loading_memory + 2 * size_of_val(&model.weights[..]) as u64;
@@ -129,7 +131,7 @@ pub fn run(args: &PlanArgs) -> Result<ExitCode> {
     let report = Report {
         width: job.width,
         height: job.height,
-        proposals: job.proposals,
+        proposals: plan.stages().contains(&detector::Stage::Proposals).then_some(job.proposals),
         reveal_regions: job.reveal_regions,
         machines,
         total: machines.figures(estimate.total(), estimate.peak_memory()),
@@ -152,7 +154,8 @@ pub fn run(args: &PlanArgs) -> Result<ExitCode> {
 fn print(report: &Report, out: &mut impl Write) -> io::Result<()> {
     let Report { width, height, proposals, machines: Machines { lanes, speed, bandwidth, latency }, .. } = report;
     let (megabytes, regions) = (|bytes: u64| bytes as f64 / 1e6, if report.reveal_regions { "open" } else { "secret" });
-    writeln!(out, "Resized to {width}x{height}, with {proposals} {regions} proposals.")?;
+    let proposals = proposals.map(|count| format!(", with {count} {regions} proposals")).unwrap_or_default();
+    writeln!(out, "Resized to {width}x{height}{proposals}.")?;
     writeln!(out, "Each server: {lanes} x {speed} GMAC/s, {bandwidth} Mbit/s, {latency} ms one way.\n")?;
     writeln!(out, "{:14} {:>9} {:>10} {:>7} {:>9} {:>9}", "stage", "GMAC", "MB sent", "rounds", "peak MB", "seconds")?;
     let rows = report.stages.iter().map(|stage| (&stage.name[..], &stage.figures));

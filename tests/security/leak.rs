@@ -6,7 +6,9 @@ use crate::{
 };
 use malod_core::{
     Error, Message, client,
+    detector::Job,
     fixed::ONE,
+    model::Manifest,
     ops::{self, Group},
     rand_core::SeedableRng,
 };
@@ -15,8 +17,9 @@ use rand_chacha::ChaCha20Rng;
 use std::collections::BTreeMap;
 
 /// Black, a crowd, and one that overflows the narrow layers of the model.
-fn scene_and_pictures() -> (Scene, [Vec<u64>; 3]) {
-    let scene = Scene::new(|_, manifest| {
+fn scene_and_pictures(choose_model: fn(&mut Job, &mut Manifest)) -> (Scene, [Vec<u64>; 3]) {
+    let scene = Scene::new(|job, manifest| {
+        choose_model(job, manifest);
         (manifest.mean, manifest.std) = ([0.0; 3], [0.05; 3]);
         manifest.layers[0].bits = 19;
     });
@@ -25,6 +28,11 @@ fn scene_and_pictures() -> (Scene, [Vec<u64>; 3]) {
     assert_ne!(scene.in_the_clear(&pictures[0]).unwrap(), scene.in_the_clear(&pictures[1]).unwrap());
     assert!(matches!(scene.in_the_clear(&pictures[2]), Err(Error::Overflow { .. })));
     (scene, pictures)
+}
+
+/// Faster R-CNN and DETR.
+fn scenes_and_pictures() -> [(Scene, [Vec<u64>; 3]); 2] {
+    [scene_and_pictures(|_, _| ()), scene_and_pictures(Scene::detr)]
 }
 
 /// Each round's kind and lengths, without the comparisons that follow each shuffle.
@@ -40,26 +48,28 @@ fn schedule(rounds: &[Round]) -> Vec<(Message, [usize; 3], [usize; 3])> {
 
 #[test]
 fn the_schedule_is_the_same_for_every_picture() {
-    let (scene, pictures) = scene_and_pictures();
-    let runs = [0, 1, 2].map(|seed| scene.honest_run(seed, &pictures[seed as usize]));
-    for server in 0..4 {
-        let schedules = runs.each_ref().map(|run| schedule(&run.rounds[server]));
-        assert!(schedules[0].len() > runs[0].rounds[server].len() * 3 / 4, "most rounds are compared");
-        assert!(schedules[0] == schedules[1] && schedules[0] == schedules[2]);
-        assert!(schedules[0].iter().all(|(kind, ..)| *kind != Message::Reveal));
+    for (scene, pictures) in scenes_and_pictures() {
+        let runs = [0, 1, 2].map(|seed| scene.honest_run(seed, &pictures[seed as usize]));
+        for server in 0..4 {
+            let schedules = runs.each_ref().map(|run| schedule(&run.rounds[server]));
+            assert!(schedules[0].len() > runs[0].rounds[server].len() * 3 / 4, "most rounds are compared");
+            assert!(schedules[0] == schedules[1] && schedules[0] == schedules[2]);
+            assert!(schedules[0].iter().all(|(kind, ..)| *kind != Message::Reveal));
+        }
     }
 }
 
 #[test]
 fn everything_received_is_uniform() {
-    let (scene, pictures) = scene_and_pictures();
-    for picture in &pictures {
-        for rounds in scene.honest_run(4, picture).rounds {
-            let mut by_kind = BTreeMap::<_, Vec<u8>>::new();
-            for round in rounds.iter().filter(|round| round.kind != Message::Hello) {
-                by_kind.entry(round.kind).or_default().extend(round.received.concat());
+    for (scene, pictures) in scenes_and_pictures() {
+        for picture in &pictures {
+            for rounds in scene.honest_run(4, picture).rounds {
+                let mut by_kind = BTreeMap::<_, Vec<u8>>::new();
+                for round in rounds.iter().filter(|round| round.kind != Message::Hello) {
+                    by_kind.entry(round.kind).or_default().extend(round.received.concat());
+                }
+                by_kind.iter().for_each(|(kind, bytes)| assert!(uniform(bytes), "{kind:?} messages are not uniform"));
             }
-            by_kind.iter().for_each(|(kind, bytes)| assert!(uniform(bytes), "{kind:?} messages are not uniform"));
         }
     }
 }

@@ -91,6 +91,16 @@ fn weighted_products_and_their_vouchers_are_masked() {
 }
 
 #[test]
+fn attention_and_layer_norm_are_masked() {
+    for kind in [Message::Weighted, Message::Digits, Message::And, Message::Pair] {
+        check(kind, |server, x| ops::attention(server, [&x; 3], 2, 24));
+    }
+    for kind in [Message::Product, Message::Pair] {
+        check(kind, |server, x| ops::layer_norm(server, &x, 1e-5, 31));
+    }
+}
+
+#[test]
 fn shuffles_are_masked() {
     check(Message::Shuffle, |server, x| ops::top_k(server, &x, &[Group { len: 32, keep: 1 }], 16));
 }

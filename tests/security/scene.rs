@@ -26,7 +26,7 @@ pub struct Run {
 }
 
 impl Scene {
-    /// `adjust` may change the job and the layers' widths.
+    /// `adjust` may change the job and the model, which is a Faster R-CNN.
     pub fn new(adjust: impl FnOnce(&mut Job, &mut Manifest)) -> Self {
         let (mut job, mut manifest) =
             (Job { proposals: 6, min_score: 0.05, ..Job::new(32, 32) }, detector::tiny_detector());
@@ -44,6 +44,11 @@ impl Scene {
         let parcels = client::share(&weights, 8, &mut rng);
         let models = parcels.map(|parcel| Model::from_parcel(manifest.clone(), &parcel).unwrap());
         Self { job, manifest, weights, models }
+    }
+
+    /// Makes a scene's model a DETR, with six cells to attend to.
+    pub fn detr(job: &mut Job, manifest: &mut Manifest) {
+        (job.height, job.width, *manifest) = (33, 65, detector::tiny_detr());
     }
 
     /// A picture from each value's index to its brightness.

@@ -1,10 +1,13 @@
 //! One server corrupts one message: the client gets an abort or the right answer.
 
-use crate::scene::{Run, Scene};
-use malod_core::{Error, Message, ServerId, client, detector::Detection, ops, rand_core::SeedableRng};
+use crate::{
+    recording::Recorder,
+    scene::{Run, Scene},
+};
+use malod_core::{Error, Link, Message, ServerId, client, detector::Detection, ops, rand_core::SeedableRng};
 use malod_trial::{Damage, Fault, Servers};
 use rand_chacha::ChaCha20Rng;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// The lowest bit; the top bit of an element of 2, 4, 6 and 8 bytes; the last bit; and whole messages.
 const DAMAGES: [Damage; 8] = [
@@ -66,6 +69,44 @@ fn every_kind_of_message_is_checked() {
     use Message::*;
     let kinds = tamper_with_everything(&Scene::new(|_, _| ()), |_| true);
     assert_eq!(kinds, [Hello, Confirm, Agree, Share, Product, Pair, Weighted, Digits, And, Shuffle, Order].into());
+}
+
+#[test]
+fn every_kind_of_detrs_messages_is_checked() {
+    use Message::*;
+    let kinds = tamper_with_everything(&Scene::new(Scene::detr), |kind| ![Hello, Confirm, Agree].contains(&kind));
+    assert_eq!(kinds, [Share, Product, Pair, Weighted, Digits, And, Shuffle, Order].into());
+}
+
+/// Every message of one attention and one layer norm, whose narrow rings no other operation uses.
+#[test]
+fn every_message_of_attention_and_layer_norm_is_checked() {
+    let parcels = client::share(&[1 << 16; 12], 8, &mut ChaCha20Rng::seed_from_u64(8));
+    let run = |wrap: &dyn Fn(ServerId, Box<dyn Link>) -> Box<dyn Link>| {
+        Servers { wrap, ..Servers::default() }.run(8, |server| {
+            let x = server.input(&parcels[server.id().index()])?.reshape(&[3, 4])?;
+            let mixed = ops::attention(server, [&x; 3], 2, 24)?;
+            ops::layer_norm(server, &mixed, 1e-5, 31).map(drop)
+        })
+    };
+    let recorder = Recorder::default();
+    assert!(run(&|id, link| recorder.wrap(id, link)).iter().all(Result::is_ok));
+    for (cheat, rounds) in ServerId::ALL.into_iter().zip(recorder.finish()) {
+        let mut counts = BTreeMap::<Message, usize>::new();
+        for round in rounds.iter().filter(|round| round.kind != Message::Hello) {
+            for _ in round.sent.iter().filter(|bytes| !bytes.is_empty()) {
+                let nth = counts.entry(round.kind).or_default();
+                let fault = Fault::new(round.kind, *nth, DAMAGES[0]);
+                let outcomes = run(&|id, link| if id == cheat { fault.wrap(link) } else { link });
+                let noticed = |id: &ServerId| {
+                    matches!(outcomes[id.index()], Err(Error::Cheating { .. } | Error::Mismatch { .. }))
+                };
+                assert!(cheat.peers().iter().any(noticed), "{cheat}, {:?} message {nth}", round.kind);
+                *nth += 1;
+            }
+        }
+        assert!(counts.values().sum::<usize>() > 100);
+    }
 }
 
 #[test]

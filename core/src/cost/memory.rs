@@ -33,7 +33,7 @@ pub fn values(plan: &Plan, stage: Stage) -> u64 {
     let (steps, mut each, mut peak) = (plan.steps(), Vec::new(), 0);
     for (index, step) in steps.iter().enumerate() {
         each.push(match step.op {
-            Op::Convolve(..) => PAIR,
+            Op::Convolve(..) | Op::Score { .. } => PAIR,
             Op::Resize | Op::Subsample | Op::Stack => each[step.inputs[0]],
             _ => SHARES,
         });

@@ -173,7 +173,7 @@ impl<'a> Builder<'a> {
             for (position, &input) in step.inputs.iter().enumerate() {
                 needed[input] = needed[input].max(match step.op {
                     Op::Convolve(_, geometry) if position == 0 => step.ring + FRACTION + geometry.method.extra_bits(),
-                    Op::Convolve(..) | Op::Resize | Op::Subsample | Op::Stack => step.ring,
+                    Op::Convolve(..) | Op::Resize | Op::Subsample | Op::Stack | Op::Add => step.ring,
                     Op::Activate { bits, .. } => narrow_ring(bits),
                     _ => u64::BITS,
                 });

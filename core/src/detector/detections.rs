@@ -7,9 +7,9 @@ use alloc::vec::Vec;
 /// The result's rows: score, label, x1, y1, x2, y2.
 pub(super) const ROWS: usize = 6;
 /// Fraction bits of a score. With 16, confident boxes would tie.
-const SCORE_FRACTION: u32 = 23;
+pub(super) const SCORE_FRACTION: u32 = 23;
 /// The signed width of a score, or of the difference of two.
-const SCORE_BITS: u32 = SCORE_FRACTION + 2;
+pub(super) const SCORE_BITS: u32 = SCORE_FRACTION + 2;
 /// What the box head's offsets are divided by.
 const OFFSET_WEIGHTS: [f64; 4] = [10.0, 10.0, 5.0, 5.0];
 /// A detection with a shorter side than this, in pixels, is dropped.
@@ -22,7 +22,7 @@ const CANDIDATES: usize = 1000;
 pub struct Detection {
     /// x1, y1, x2 and y2, in pixels of the picture that was shared.
     pub bounds: [f64; 4],
-    /// The class. It is never 0, the background.
+    /// The class. Faster R-CNN never gives 0, its background.
     pub label: usize,
     /// The class's probability.
     pub score: f64,
@@ -40,7 +40,7 @@ impl Detection {
                 score: (score as i64 as f64 / f64::from(1 << SCORE_FRACTION)).min(1.0),
             }
         };
-        (0..slots).map(read).filter(|detection| detection.label != 0).collect()
+        (0..slots).map(read).filter(|detection| detection.score > 0.0).collect()
     }
 }
 
@@ -63,8 +63,7 @@ impl Plan {
         let (scores, labels) = (table::row(&best, 0), table::row(&best, 9));
         let boxes = self.decode(engine, &best, OFFSET_WEIGHTS)?;
 
-        let minimum = fixed::encode_with(self.job.min_score, SCORE_FRACTION);
-        let likely = ops::is_negative(engine, &scores.clone().times(-1).add_public(|_| minimum), SCORE_BITS)?;
+        let likely = self.likely(engine, &scores)?;
         let large = ops::large_enough(engine, &boxes, MIN_SIDE)?;
         let valid = ops::multiply(engine, &likely, &large, 0)?;
         let flags = ops::nms_by_class(engine, &boxes, &labels, &valid, self.manifest.detection_iou)?;
@@ -74,6 +73,12 @@ impl Plan {
         let result = table::best(engine, &table::rows(&kept, 0..ROWS)?, used, SCORE_BITS)?;
         let padded = result.gather(&[ROWS, slots], |index| index / slots * used + index % slots % used)?;
         Ok(padded.times_public(|index| u64::from(index % slots < used)))
+    }
+
+    /// The integer 1 where a score is above the job's minimum, else 0.
+    pub(super) fn likely(&self, engine: &mut dyn Engine, scores: &Secret) -> Result<Secret> {
+        let minimum = fixed::encode_with(self.job.min_score, SCORE_FRACTION);
+        ops::is_negative(engine, &scores.clone().times(-1).add_public(|_| minimum), SCORE_BITS)
     }
 }
 

@@ -1,10 +1,11 @@
-//! Faster R-CNN with a feature pyramid, written once for servers, the twin and the cost model.
+//! Faster R-CNN with a feature pyramid, and DETR, each written once for servers, the twin and the cost model.
 //!
 //! A [`Job`] and a [`Manifest`](crate::model::Manifest) fix a [`Plan`], which any [`Engine`](crate::Engine) can run.
 //! A server calls [`detect`]; the client opens the four outputs and reads them with [`Detection::decode`].
 //!
-//! The answers are torchvision's, with one cap: only the best 1000 pairs of region and class (or as many as there are
-//! proposals) enter the last NMS. Where that cap bites, the result is a prefix of torchvision's list.
+//! DETR's answers are those of `transformers`, with the boxes clipped to the picture. Faster R-CNN's are torchvision's,
+//! with one cap: only the best 1000 pairs of region and class (or as many as there are proposals) enter the last NMS.
+//! Where that cap bites, the result is a prefix of torchvision's list.
 //!
 //! ```
 //! use malod_core::detector::{Job, Plan, Stage, tiny_detector};
@@ -21,10 +22,12 @@
 mod anchors;
 mod builder;
 mod detections;
+mod detr;
 mod job;
 mod network;
 mod plan;
 mod proposals;
+pub(crate) mod resnet;
 pub(crate) mod run;
 mod serve;
 mod shapes;
@@ -33,9 +36,10 @@ mod table;
 pub use {
     anchors::Anchors,
     detections::{Detection, output_len},
+    detr::Constant,
     job::{Job, PIXEL_BYTES},
     plan::{Op, Plan, Stage, Step},
     run::Event,
     serve::detect,
-    shapes::{resnet50_trunk, tiny_detector},
+    shapes::{resnet50_trunk, tiny_detector, tiny_detr},
 };

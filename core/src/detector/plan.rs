@@ -1,7 +1,11 @@
 //! A detector as plain data: every step, shape and ring, fixed before any secret arrives.
 
-use super::{Job, anchors::Anchors, builder::Builder, network};
-use crate::{Result, model::Manifest, ops::Pooling};
+use super::{Constant, Job, anchors::Anchors, builder::Builder, detr, network, resnet};
+use crate::{
+    Result,
+    model::{Architecture, Manifest},
+    ops::Pooling,
+};
 use alloc::vec::Vec;
 use core::fmt;
 use malod_kernels::Geometry;
@@ -21,9 +25,13 @@ pub enum Stage {
     Filter,
     /// SecRoIA.
     RoiAlign,
+    /// DETR's transformer over the cells of the last map.
+    Encoder,
+    /// DETR's transformer over its queries.
+    Decoder,
     /// SecClassification.
     Classification,
-    /// Scores, boxes and NMS within each class.
+    /// Scores, boxes and any NMS within each class.
     Detections,
 }
 
@@ -36,6 +44,8 @@ impl fmt::Display for Stage {
             Self::Proposals => "proposals",
             Self::Filter => "filter",
             Self::RoiAlign => "roi-align",
+            Self::Encoder => "encoder",
+            Self::Decoder => "decoder",
             Self::Classification => "classification",
             Self::Detections => "detections",
         })
@@ -85,6 +95,27 @@ pub enum Op {
         /// How many pairs of region and class enter NMS.
         candidates: usize,
     },
+    /// A public tensor.
+    Constant(Constant),
+    /// The sum of two tensors.
+    Add,
+    /// Gives each cell's channels a mean of 0 and a variance of 1.
+    LayerNorm {
+        /// The signed width of the input.
+        bits: u32,
+    },
+    /// The products of queries and keys, as `[head][query][key]`.
+    Score {
+        /// The manifest's layer that gave the queries. Its width is calibrated to hold these scores too.
+        layer: usize,
+    },
+    /// From scores and values, the values mixed by the scores' softmax.
+    Attend {
+        /// The signed width of the scores.
+        bits: u32,
+    },
+    /// From each query's class and box logits, the table that [`Detection::decode`](super::Detection::decode) reads.
+    Answer,
 }
 
 /// One coarse step of a plan.
@@ -102,6 +133,14 @@ pub struct Step {
     pub ring: u32,
 }
 
+impl Step {
+    /// The manifest's layer whose width its result must fit.
+    pub(super) fn layer(&self) -> Option<usize> {
+        let (Op::Convolve(layer, _) | Op::Score { layer }) = self.op else { return None };
+        Some(layer)
+    }
+}
+
 /// The public schedule of one job on one model. The last step gives the result.
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -114,7 +153,10 @@ impl Plan {
     /// Plans a detection. A layer that is missing, misshapen or unused is an error that names it.
     pub fn new(manifest: &Manifest, job: &Job) -> Result<Self> {
         let mut builder = Builder::new(manifest, job)?;
-        network::faster_rcnn(&mut builder)?;
+        match manifest.architecture {
+            Architecture::FasterRcnn => network::faster_rcnn(&mut builder)?,
+            Architecture::Detr { heads } => detr::detr(&mut builder, heads)?,
+        };
         builder.finish()
     }
 
@@ -122,7 +164,7 @@ impl Plan {
     pub fn trunk(manifest: &Manifest, height: usize, width: usize) -> Result<Self> {
         let job = Job::new(height, width);
         let mut builder = Builder::new(manifest, &job)?;
-        network::backbone(&mut builder)?;
+        resnet::backbone(&mut builder, 32)?;
         builder.finish()
     }
 

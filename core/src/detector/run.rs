@@ -1,13 +1,13 @@
 //! Runs a plan on any engine.
 
-use super::{Op, Plan, Stage, Step, table};
+use super::{Op, Plan, Stage, Step, detr, table};
 use crate::{
     Engine, Error, Result, Secret,
     error::ensure,
     fixed::{self, FRACTION},
     model::{Layer, Model},
     ops::{
-        self,
+        self, attention,
         layers::{Activation, Pool, activate, product},
     },
     twin::Twin,
@@ -26,7 +26,7 @@ pub enum Event<'a> {
     Value {
         /// The step.
         step: &'a Step,
-        /// Its layer, if it is a convolution. The value is then after bias and residual, before any SReLU.
+        /// Its layer, if it has one. A convolution's value is after bias and residual, before any SReLU.
         layer: Option<&'a Layer>,
         /// Its result.
         value: &'a [u64],
@@ -54,7 +54,7 @@ impl<'a> Run<'a> {
     pub fn stage(&mut self, engine: &mut dyn Engine, stage: Stage, observe: &mut dyn FnMut(Event)) -> Result<()> {
         let (plan, nothing) = (self.plan, Secret::zeros(self.pixels.holder(), &[0]));
         for step in plan.steps[self.values.len()..].iter().take_while(|step| step.stage == stage) {
-            let pixels = step.inputs.is_empty().then(|| mem::replace(&mut self.pixels, nothing.clone()));
+            let pixels = matches!(step.op, Op::Normalise).then(|| mem::replace(&mut self.pixels, nothing.clone()));
             let inputs: Vec<&Secret> = step.inputs.iter().map(|&input| &self.values[input]).chain(&pixels).collect();
             let result = plan.apply(engine, self.model, step, &inputs).map_err(|error| plan.locate(error, step))?;
             if let Ok(value) = Twin::values(&result) {
@@ -102,7 +102,9 @@ impl Plan {
     pub fn peaks(&self, twin: &mut Twin, model: &Model, pixels: Secret) -> Result<Vec<u64>> {
         let mut peaks = vec![0; self.manifest.layers.len()];
         self.run(twin, model, pixels, &mut |event| {
-            if let Event::Value { step: &Step { op: Op::Convolve(layer, _), .. }, value, .. } = event {
+            if let Event::Value { step, value, .. } = event
+                && let Some(layer) = step.layer()
+            {
                 peaks[layer] = peak(value).max(peaks[layer]);
             }
         })?;
@@ -110,7 +112,8 @@ impl Plan {
     }
 
     fn apply(&self, engine: &mut dyn Engine, model: &Model, step: &Step, inputs: &[&Secret]) -> Result<Secret> {
-        let (x, shape, ring) = (inputs[0], &step.shape, step.ring);
+        let (shape, ring, nothing) = (&step.shape, step.ring, Secret::zeros(engine.holder(), &[0]));
+        let x = inputs.first().copied().unwrap_or(&nothing);
         match step.op {
             Op::Normalise => self.normalise(engine, x, shape),
             Op::Convolve(layer, geometry) => {
@@ -135,6 +138,12 @@ impl Plan {
                 let roi_align = if self.job.reveal_regions { ops::roi_align_revealing } else { ops::roi_align };
                 roi_align(engine, &inputs[1..], &table::rows(x, 0..4)?, pooling)
             }
+            Op::Constant(constant) => Ok(constant.tensor(engine.holder(), shape)),
+            Op::Add => x.clone().plus(inputs[1]),
+            Op::LayerNorm { bits } => ops::layer_norm(engine, x, detr::EPSILON, bits),
+            Op::Score { layer } => attention::score(engine, x, inputs[1], shape[0], self.manifest.layers[layer].bits),
+            Op::Attend { bits } => attention::attend(engine, x, inputs[1], bits),
+            Op::Answer => self.answer(engine, x, inputs[1]),
             Op::Detect { candidates } => self.detections(engine, [x, inputs[1], inputs[2]], candidates),
         }
     }
@@ -168,8 +177,7 @@ impl Plan {
     }
 
     fn layer_of(&self, step: &Step) -> Option<&Layer> {
-        let Op::Convolve(layer, _) = step.op else { return None };
-        Some(&self.manifest.layers[layer])
+        step.layer().map(|layer| &self.manifest.layers[layer])
     }
 
     /// Makes an overflow name its layer, or else its stage.

@@ -1,6 +1,6 @@
 //! Manifests of standard architectures, for benchmarks and tests.
 
-use crate::model::{Layer, Manifest};
+use crate::model::{Architecture, Layer, Manifest};
 use alloc::{format, string::String, vec::Vec};
 
 /// The layers of ResNet-50's trunk, for [`Plan::trunk`](super::Plan::trunk): 31 bits wide, with direct convolutions.
@@ -30,6 +30,31 @@ pub fn tiny_detector() -> Manifest {
     ];
     layers.extend(heads.map(|(name, outputs, kernel)| layer(name.into(), outputs, kernel, WIDTH)));
     Manifest { layers, detections: 10, ..Manifest::default() }
+}
+
+/// A whole DETR with three classes, five queries, and one block each in its encoder and decoder. It is for tests.
+pub fn tiny_detr() -> Manifest {
+    const WIDTH: usize = 8;
+    const QUERIES: usize = 5;
+    let mut layers = bottleneck_trunk(1, [1; 4]);
+    let mut square =
+        Vec::from(["decoder.layernorm", "bbox_predictor.layers.0", "bbox_predictor.layers.1"].map(String::from));
+    for name in ["encoder.layers.0.self_attn", "decoder.layers.0.self_attn", "decoder.layers.0.encoder_attn"] {
+        square
+            .extend([".q_proj", ".k_proj", ".v_proj", ".out_proj", "_layer_norm"].map(|part| format!("{name}{part}")));
+    }
+    for name in ["encoder", "decoder"] {
+        square.extend(["fc1", "fc2", "final_layer_norm"].map(|part| format!("{name}.layers.0.{part}")));
+    }
+    layers.extend(square.into_iter().map(|name| layer(name, WIDTH, 1, WIDTH)));
+    let others = [
+        ("input_projection", WIDTH, 32),
+        ("query_position_embeddings", WIDTH, QUERIES),
+        ("class_labels_classifier", 4, WIDTH),
+        ("bbox_predictor.layers.2", 4, WIDTH),
+    ];
+    layers.extend(others.map(|(name, outputs, inputs)| layer(name.into(), outputs, 1, inputs)));
+    Manifest { architecture: Architecture::Detr { heads: 2 }, layers, detections: QUERIES, ..Manifest::default() }
 }
 
 fn bottleneck_trunk(stem: usize, depths: [usize; 4]) -> Vec<Layer> {

@@ -7,6 +7,7 @@ use crate::{
     error::ensure,
     fixed::{FRACTION, ONE, encode, encode_with},
 };
+use alloc::vec::Vec;
 
 /// The width of the inputs of [`exp`], [`sigmoid`] and [`softmax`].
 const INPUT_BITS: u32 = 40;
@@ -15,10 +16,10 @@ const INPUT_BITS: u32 = 40;
 const EXP_FRACTION: u32 = 23;
 
 /// The exponential's domain. e^-16 is one unit at [`EXP_FRACTION`].
-const EXP_DOMAIN: [f64; 2] = [-16.0, 10.0];
+pub(super) const EXP_DOMAIN: [f64; 2] = [-16.0, 10.0];
 
 /// Fraction bits inside Newton's iteration.
-const NEWTON_FRACTION: u32 = 29;
+pub(super) const NEWTON_FRACTION: u32 = 29;
 
 /// The largest whole number that is not above `x`, in fixed point.
 ///
@@ -106,27 +107,33 @@ pub fn softmax(engine: &mut dyn Engine, x: &Secret, fraction: u32) -> Result<Sec
     ensure!((1..=1 << 16).contains(&width), "softmax needs rows of 1 to 65536 values, not shape {:?}", x.shape());
     let along_rows = |column: Secret| column.gather(x.shape(), |index| index / width);
 
-    let below_peak = x.clone().minus(&along_rows(row_maxima(engine, x, width)?)?)?;
+    let peaks = row_maxima(x.clone(), width, |gaps| relu(engine, gaps, INPUT_BITS + 1))?;
+    let below_peak = x.clone().minus(&along_rows(peaks)?)?;
     let powers = decay(engine, below_peak)?;
-    let sums =
-        powers.linear(&[x.len() / width], |part| part.chunks(width).map(|row| sum(row.iter().copied())).collect());
+    let sums = row_sums(&powers, width);
     let octaves = [EXP_FRACTION, EXP_FRACTION + width.ilog2() + 1];
     let scales = invert(engine, &sums, octaves, EXP_FRACTION + NEWTON_FRACTION)?;
     multiply(engine, &powers, &along_rows(scales)?, EXP_FRACTION + NEWTON_FRACTION - fraction)
 }
 
-/// e^x with `fraction` fraction bits, for x in [`EXP_DOMAIN`]: Taylor's series at y = x / 64, squared six times.
+/// e^x with `fraction` fraction bits, for x in [`EXP_DOMAIN`].
 pub(crate) fn exp_unclamped(engine: &mut dyn Engine, x: &Secret, fraction: u32) -> Result<Secret> {
-    const SQUARINGS: u32 = 6;
-    const COEFFICIENT_FRACTION: u32 = 19;
-    let y = x.clone().times(1 << (EXP_FRACTION - FRACTION - SQUARINGS));
+    exp_by_squaring(engine, x, 6, fraction)
+}
+
+/// Taylor's series of degree 4 at y = x / 2^`squarings`, squared so many times. It needs x in [`EXP_DOMAIN`],
+/// 4 to 6 squarings, and with fewer than 6, x <= 1.
+pub(super) fn exp_by_squaring(engine: &mut dyn Engine, x: &Secret, squarings: u32, fraction: u32) -> Result<Secret> {
+    // Each squaring quarters y^2, which leaves two more bits of the product below for its coefficient.
+    let coefficient_fraction = 2 * squarings + 7;
+    let y = x.clone().times(1 << (EXP_FRACTION - FRACTION - squarings));
     let square = multiply(engine, &y, &y, EXP_FRACTION)?;
     // 1 + y + (12 + 4y + y^2) y^2 / 24
     let factor = y.clone().times(4).plus(&square)?.add_public(|_| 12 << EXP_FRACTION);
-    let scaled = square.times(encode_with(1.0 / 24.0, COEFFICIENT_FRACTION) as i64);
-    let tail = multiply(engine, &factor, &scaled, EXP_FRACTION + COEFFICIENT_FRACTION)?;
+    let scaled = square.times(encode_with(1.0 / 24.0, coefficient_fraction) as i64);
+    let tail = multiply(engine, &factor, &scaled, EXP_FRACTION + coefficient_fraction)?;
     let mut power = tail.plus(&y)?.add_public(|_| 1 << EXP_FRACTION);
-    for _ in 1..SQUARINGS {
+    for _ in 1..squarings {
         power = multiply(engine, &power, &power, EXP_FRACTION)?;
     }
     multiply(engine, &power, &power, 2 * EXP_FRACTION - fraction)
@@ -140,16 +147,8 @@ fn decay(engine: &mut dyn Engine, x: Secret) -> Result<Secret> {
 }
 
 /// 2^`scale` / x, for integers x from 2^`low` to 2^`high`, at most 31 octaves apart.
-fn invert(engine: &mut dyn Engine, x: &Secret, [low, high]: [u32; 2], scale: u32) -> Result<Secret> {
-    // The power of two that takes x into the top octave is 1 plus 2^step for each step with x < 2^(high - 1 - step).
-    let steps = (high - low - 1) as usize;
-    let gaps = x.gather(&[x.len(), steps], |index| index / steps)?;
-    let gaps = gaps.add_public(|index| (1u64 << (high as usize - 1 - index % steps)).wrapping_neg());
-    let below = is_negative(engine, &gaps, high + 1)?;
-    let weigh = |part: &[u64], index| sum((0..steps).map(|step| part[index * steps + step] << step));
-    let power = below.linear(x.shape(), |part| (0..x.len()).map(|index| weigh(part, index)).collect());
-    let power = power.add_public(|_| 1);
-
+pub(super) fn invert(engine: &mut dyn Engine, x: &Secret, [low, high]: [u32; 2], scale: u32) -> Result<Secret> {
+    let power = Shortfall::measure(engine, x, [low, high], 1)?.power(1);
     let finer = x.clone().times(1 << NEWTON_FRACTION.saturating_sub(high));
     let mantissa = multiply(engine, &finer, &power, high.saturating_sub(NEWTON_FRACTION))?;
     // On [1/2, 1] this line is within 9% of the reciprocal, and each step squares the error.
@@ -162,18 +161,50 @@ fn invert(engine: &mut dyn Engine, x: &Secret, [low, high]: [u32; 2], scale: u32
     multiply(engine, &estimate, &power, high + NEWTON_FRACTION - scale)
 }
 
+/// How many whole strides of octaves each value lies below a power of two: a 1 for each, then zeros.
+pub(super) struct Shortfall {
+    below: Secret,
+    shape: Vec<usize>,
+}
+
+impl Shortfall {
+    /// For integers from 2^`low` to 2^`high`, in the rounds of one comparison.
+    pub fn measure(engine: &mut dyn Engine, x: &Secret, [low, high]: [u32; 2], stride: u32) -> Result<Self> {
+        let steps = ((high - low).div_ceil(stride) - 1) as usize;
+        let gaps = x.gather(&[x.len(), steps], |index| index / steps)?;
+        let gaps = gaps.add_public(|index| (1u64 << (high - stride * (1 + (index % steps) as u32))).wrapping_neg());
+        Ok(Self { below: is_negative(engine, &gaps, high + 1)?, shape: x.shape().to_vec() })
+    }
+
+    /// 2^(`octaves` * the number of strides).
+    pub fn power(&self, octaves: usize) -> Secret {
+        let (count, steps) = (self.below.shape()[0], self.below.shape()[1]);
+        let weigh = |part: &[u64], index| sum((0..steps).map(|step| part[index * steps + step] << (octaves * step)));
+        let series = self.below.linear(&self.shape, |part| (0..count).map(|index| weigh(part, index)).collect());
+        series.times((1 << octaves) - 1).add_public(|_| 1)
+    }
+}
+
 /// The largest of each row of `width` values, by a tournament. In a row of odd length, the middle value meets itself.
-fn row_maxima(engine: &mut dyn Engine, x: &Secret, mut width: usize) -> Result<Secret> {
-    let rows = x.len() / width;
-    let mut best = x.clone();
+pub(super) fn row_maxima(
+    mut best: Secret,
+    mut width: usize,
+    mut relu: impl FnMut(&Secret) -> Result<Secret>,
+) -> Result<Secret> {
+    let rows = best.len() / width;
     while width > 1 {
         let half = width.div_ceil(2);
         let from = |first| runs(&best, rows, half, |row| row * width + first);
         let (left, right) = (from(0), from(width - half));
-        best = relu(engine, &left.minus(&right)?, INPUT_BITS + 1)?.plus(&right)?;
+        best = relu(&left.minus(&right)?)?.plus(&right)?;
         width = half;
     }
     Ok(best)
+}
+
+/// The sum of each row of `width` values.
+pub(super) fn row_sums(x: &Secret, width: usize) -> Secret {
+    x.linear(&[x.len() / width], |part| part.chunks(width).map(|row| sum(row.iter().copied())).collect())
 }
 
 fn sum(words: impl Iterator<Item = u64>) -> u64 {

@@ -37,17 +37,20 @@
 //! # Ok::<(), malod_core::Error>(())
 //! ```
 
+pub(crate) mod attention;
 mod basic;
 mod boxes;
 pub(crate) mod layers;
 mod maps;
 pub(crate) mod maths;
 mod nms;
+mod norm;
 mod rank;
 mod roi;
 pub(crate) mod tiles;
 
 pub use crate::engine::Group;
+pub use attention::attention;
 pub use basic::{clamp, is_negative, low_bits, matmul, multiply, relu, select, truncate};
 pub use boxes::{BOX_UNIT, MAX_SIDE, clip_boxes, decode_boxes, encode_coordinate, large_enough};
 pub use layers::Pool;
@@ -55,5 +58,6 @@ pub use malod_kernels::Method;
 pub use maps::{Filters, convolve, linear, max_pool, nearest};
 pub use maths::{ceil, exp, floor, reciprocal, sigmoid, softmax};
 pub use nms::{nms, nms_by_class, nms_revealing};
+pub use norm::{layer_norm, rsqrt};
 pub use rank::top_k;
 pub use roi::{Pooling, bilinear_revealing, roi_align, roi_align_revealing};

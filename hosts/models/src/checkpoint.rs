@@ -1,6 +1,5 @@
 //! Reads the tensors of a safetensors or PyTorch file, recognised by content. No pickle code is run.
 
-use crate::names;
 use anyhow::{Context, Result, bail, ensure};
 use half::{bf16, f16};
 use pytorch_reader::{DType, PytorchReader};
@@ -13,7 +12,10 @@ pub struct Tensor {
     pub values: Vec<f32>,
 }
 
-/// A Faster R-CNN state dict under torchvision's current names.
+/// Picks a model's tensors out of a file's, and names them as the importer expects. Each comes with its index.
+pub type Naming = fn(Vec<(String, usize)>) -> Result<BTreeMap<String, usize>>;
+
+/// A state dict.
 pub struct Checkpoint {
     pub tensors: BTreeMap<String, Tensor>,
     /// The text entries of a safetensors header.
@@ -22,20 +24,20 @@ pub struct Checkpoint {
 
 impl Checkpoint {
     /// Parses a file's contents.
-    pub fn parse(bytes: Vec<u8>) -> Result<Self> {
+    pub fn parse(bytes: Vec<u8>, naming: Naming) -> Result<Self> {
         match bytes.as_slice() {
             [] => bail!("the file is empty"),
-            [_, _, _, _, _, 0, 0, 0, b'{', ..] => Self::from_safetensors(&bytes),
-            [b'P', b'K', ..] | [0x80, ..] => Self::from_pytorch(bytes),
+            [_, _, _, _, _, 0, 0, 0, b'{', ..] => Self::from_safetensors(&bytes, naming),
+            [b'P', b'K', ..] | [0x80, ..] => Self::from_pytorch(bytes, naming),
             text if text.starts_with(b"version https://git-lfs") => bail!("a Git LFS pointer: run `git lfs pull`"),
             _ => bail!("neither a safetensors file nor a PyTorch checkpoint"),
         }
     }
 
-    fn from_safetensors(bytes: &[u8]) -> Result<Self> {
+    fn from_safetensors(bytes: &[u8], naming: Naming) -> Result<Self> {
         let file = SafeTensors::deserialize(bytes).context("damaged safetensors file")?;
         let metadata = SafeTensors::read_metadata(bytes)?.1.metadata().clone().unwrap_or_default();
-        let tensors = decode_all(file.tensors(), |view| {
+        let tensors = decode_all(file.tensors(), naming, |view| {
             let dtype = match view.dtype() {
                 Dtype::F64 => DType::F64,
                 Dtype::F32 => DType::F32,
@@ -48,21 +50,25 @@ impl Checkpoint {
         Ok(Self { tensors, metadata })
     }
 
-    fn from_pytorch(bytes: Vec<u8>) -> Result<Self> {
+    fn from_pytorch(bytes: Vec<u8>, naming: Naming) -> Result<Self> {
         let file = PytorchReader::from_bytes(bytes, None)
             .map_err(|cause| anyhow::anyhow!("damaged or unsupported PyTorch checkpoint: {cause}"))?;
         let stored = file.into_tensors().into_iter().collect();
-        let tensors = decode_all(stored, |tensor| decode(tensor.dtype(), tensor.shape(), &tensor.read()?))?;
+        let tensors = decode_all(stored, naming, |tensor| decode(tensor.dtype(), tensor.shape(), &tensor.read()?))?;
         Ok(Self { tensors, metadata: HashMap::new() })
     }
 }
 
-fn decode_all<T>(stored: Vec<(String, T)>, read: impl Fn(T) -> Result<Tensor>) -> Result<BTreeMap<String, Tensor>> {
-    let decode = |(name, stored)| match read(stored) {
+fn decode_all<T>(
+    stored: Vec<(String, T)>,
+    naming: Naming,
+    read: impl Fn(&T) -> Result<Tensor>,
+) -> Result<BTreeMap<String, Tensor>> {
+    let decode = |(name, index): (String, usize)| match read(&stored[index].1) {
         Ok(tensor) => Ok((name, tensor)),
         Err(cause) => Err(cause.context(format!("tensor {name:?}"))),
     };
-    names::state_dict(stored)?.into_iter().map(decode).collect()
+    naming(stored.iter().map(|(name, _)| name.clone()).zip(0..).collect())?.into_iter().map(decode).collect()
 }
 
 fn decode(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<Tensor> {

@@ -52,7 +52,7 @@ fn describe(name: &str, shape: &[usize]) -> Result<Layer> {
         [outputs, inputs] if inputs % 49 == 0 => (outputs, inputs / 49, 7),
         _ => bail!("layer {name} has an unsupported shape, {shape:?}"),
     };
-    let short = name.strip_suffix(".0").filter(|_| !name.starts_with(TRUNK)).unwrap_or(name);
+    let short = name.strip_suffix(".0").filter(|_| shape.len() == 4 && !name.starts_with(TRUNK)).unwrap_or(name);
     Ok(Layer { name: short.to_owned(), outputs, kernel, inputs, winograd: false, bits: MAX_BITS })
 }
 
@@ -64,8 +64,9 @@ fn scale_and_bias(
     epsilon: f64,
 ) -> Result<(Vec<f64>, Vec<f64>)> {
     let has_bias = rest.contains_key(&format!("{name}.bias"));
-    let norm = norm_after(name)
-        .filter(|norm| name.starts_with(TRUNK) || rest.keys().any(|key| key.starts_with(&format!("{norm}."))));
+    let has_parts =
+        |norm: &String| rest.keys().any(|key| key.starts_with(&format!("{norm}.")) && *key != format!("{norm}.bias"));
+    let norm = norm_after(name).filter(|norm| name.starts_with(TRUNK) || has_parts(norm));
     let mut take = |module: &str, part: &str| -> Result<Vec<f64>> {
         let name = format!("{module}.{part}");
         let Tensor { shape, values } = rest.remove(&name).with_context(|| format!("tensor {name:?} is missing"))?;

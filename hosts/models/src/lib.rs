@@ -1,4 +1,4 @@
-//! Imports torchvision Faster R-CNN checkpoints: reads them without Python, folds their batch norms, rounds them to
+//! Imports Faster R-CNN and DETR checkpoints: reads them without Python, folds their batch norms, rounds them to
 //! fixed point and calibrates each layer's bit width.
 //!
 //! ```
@@ -10,21 +10,27 @@
 
 mod calibrate;
 mod checkpoint;
+mod detr;
+mod download;
 mod fold;
+mod hub;
 mod names;
 mod official;
 mod overrides;
 mod probes;
 
 pub use calibrate::choose_winograd;
-pub use official::Progress;
+pub use download::Progress;
+pub use overrides::applies;
 
 use anyhow::{Context, Result, ensure};
-use checkpoint::Checkpoint;
-use malod_core::model::Manifest;
+use checkpoint::{Checkpoint, Tensor};
+use hub::Hub;
+use malod_core::model::{Architecture, Manifest};
 use official::Official;
 use overrides::Overrides;
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 /// The name of the bundled model, which finds people.
 pub const STARTER: &str = "starter";
@@ -44,7 +50,7 @@ pub struct Model {
 /// What a client needs to use a model, and how it was folded.
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Settings {
-    /// The name of each class, starting with the background. Empty if they are unknown.
+    /// The name of each class, starting with Faster R-CNN's background. Empty if they are unknown.
     pub labels: Vec<String>,
     /// The length that a picture's shorter side is resized to.
     pub min_size: usize,
@@ -62,48 +68,64 @@ impl Model {
         self.settings.labels.get(label).cloned().unwrap_or_else(|| label.to_string())
     }
 
-    /// The number of classes, counting the background.
+    /// The number of classes, counting Faster R-CNN's background.
     pub fn classes(&self) -> usize {
         classes(&self.manifest)
     }
 }
 
-/// Loads [`STARTER`], `coco`, `coco-v2` or a checkpoint file, with an optional TOML file of settings.
+/// Loads [`STARTER`], `coco`, `coco-v2`, a Faster R-CNN checkpoint file, or a DETR by its folder or its name on the
+/// Hugging Face Hub, with an optional TOML file of settings.
 ///
-/// The COCO models are downloaded on first use. Formatted with `{:#}`, an error is one line: the file, then the cause.
+/// Named models are downloaded on first use. Formatted with `{:#}`, an error is one line: the file, then the cause.
 pub fn load(model: &Path, settings: Option<&Path>, progress: Progress) -> Result<Model> {
     let read = |path: &Path| Overrides::read(path).with_context(|| path.display().to_string());
     let overrides = settings.map(read).transpose()?.unwrap_or_default();
-    let imported = contents(model, progress).and_then(|bytes| {
-        let official = Official::recognise(&bytes);
-        import(Checkpoint::parse(bytes)?, official, overrides)
-    });
-    imported.with_context(|| model.display().to_string())
+    find(model, overrides, progress).with_context(|| model.display().to_string())
 }
 
-fn contents(model: &Path, progress: Progress) -> Result<Vec<u8>> {
-    if let Some(official) = official::ALL.iter().find(|official| model.as_os_str() == official.name) {
-        official.fetch(&ureq::agent(), official::HOST, &official::cache()?, progress)
+/// The paths that [`load`] may read, outside its caches.
+pub fn files(model: &Path) -> Vec<PathBuf> {
+    detr::FILES.iter().map(|file| model.join(file.name)).chain([model.into()]).collect()
+}
+
+/// The built-in names come first, so that a data set in a folder called `coco` does not hide that model.
+fn find(model: &Path, overrides: Overrides, progress: Progress) -> Result<Model> {
+    let bytes = if let Some(official) = official::ALL.iter().find(|official| model.as_os_str() == official.name) {
+        official.fetch(&download::agent(), official::HOST, &official::cache()?, progress)?
     } else if model.as_os_str() == STARTER {
-        Ok(include_bytes!("../starter/starter.safetensors").to_vec())
+        include_bytes!("../starter/starter.safetensors").to_vec()
+    } else if model.is_dir() {
+        return detr::import(model, overrides);
+    } else if let Some(name) = hub::name(model) {
+        return detr::import(&Hub::from_env()?.fetch(name, &detr::FILES, progress)?, overrides);
     } else {
-        Ok(std::fs::read(model)?)
-    }
+        std::fs::read(model)?
+    };
+    let official = Official::recognise(&bytes);
+    import(Checkpoint::parse(bytes, names::state_dict)?, official, overrides)
 }
 
 fn import(checkpoint: Checkpoint, official: Option<&Official>, overrides: Overrides) -> Result<Model> {
-    let overrides = overrides.or_metadata(&checkpoint.metadata)?;
-    let epsilon = overrides.epsilon.or(official.map(|official| official.epsilon)).unwrap_or(1e-5);
-    let (layers, weights) = fold::fold(checkpoint.tensors, epsilon)?;
-    let mut manifest = Manifest { layers, ..overrides.manifest()? };
+    let mut overrides = overrides.or_metadata(&checkpoint.metadata)?;
+    overrides.epsilon = overrides.epsilon.or(official.map(|official| official.epsilon));
+    overrides.labels = overrides.labels.or_else(|| official.map(|_| official::labels()));
+    prepare(checkpoint.tensors, overrides.manifest(Architecture::FasterRcnn)?, overrides)
+}
+
+/// Folds and calibrates tensors that have the core's names. `manifest` has all but the layers.
+fn prepare(tensors: BTreeMap<String, Tensor>, manifest: Manifest, overrides: Overrides) -> Result<Model> {
+    let epsilon = overrides.epsilon.unwrap_or(1e-5);
+    let (layers, weights) = fold::fold(tensors, epsilon)?;
+    let mut manifest = Manifest { layers, ..manifest };
     check_anchors(&manifest)?;
     let peaks = calibrate::calibrate(&mut manifest, &weights)?;
 
-    let labels = overrides.labels.or_else(|| official.map(|_| official::labels())).unwrap_or_default();
+    let labels = overrides.labels.unwrap_or_default();
     let (names, classes) = (labels.len(), classes(&manifest));
     ensure!(
         names == 0 || names == classes,
-        "`labels` has {names} names for {classes} classes, counting the background"
+        "`labels` has {names} names for {classes} classes, counting any background"
     );
     let settings = Settings {
         labels,
@@ -127,7 +149,10 @@ fn check_anchors(manifest: &Manifest) -> Result<()> {
 }
 
 fn classes(manifest: &Manifest) -> usize {
-    outputs(manifest, "roi_heads.box_predictor.cls_score").unwrap_or(0)
+    match manifest.architecture {
+        Architecture::FasterRcnn => outputs(manifest, "roi_heads.box_predictor.cls_score").unwrap_or(0),
+        Architecture::Detr { .. } => outputs(manifest, "class_labels_classifier").map_or(0, |outputs| outputs - 1),
+    }
 }
 
 fn outputs(manifest: &Manifest, name: &str) -> Option<usize> {
@@ -140,7 +165,8 @@ mod tests {
 
     #[test]
     fn the_first_coco_model_has_epsilon_zero_and_coco_names() {
-        let mut checkpoint = Checkpoint::parse(include_bytes!("../tests/fixtures/form-zip.pth").to_vec()).unwrap();
+        let mut checkpoint =
+            Checkpoint::parse(include_bytes!("../tests/fixtures/form-zip.pth").to_vec(), names::state_dict).unwrap();
         for (_, tensor) in checkpoint.tensors.iter_mut().filter(|(name, _)| name.contains("box_predictor")) {
             let len = tensor.values.len() / 4 * 91;
             tensor.shape[0] = tensor.shape[0] / 4 * 91;

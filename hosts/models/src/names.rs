@@ -7,14 +7,13 @@ use std::collections::BTreeMap;
 const CONTAINERS: [&str; 3] = ["model.", "state_dict.", "model_state_dict."];
 
 /// Unsupported detectors, each with a piece of a tensor name that gives it away.
-const OTHER_DETECTORS: [(&str, &str); 9] = [
+const OTHER_DETECTORS: [(&str, &str); 8] = [
     ("ctrness", "an FCOS detector"),
     ("classification_head.module_list.", "an SSD detector"),
     ("classification_head.", "a RetinaNet"),
     ("roi_heads.mask_", "a Mask R-CNN"),
     ("roi_heads.keypoint_", "a Keypoint R-CNN"),
     (".block.0.0.", "a MobileNet or EfficientNet"),
-    ("query_position_embeddings", "a DETR"),
     ("transformer.", "a transformer"),
     ("proposal_generator.", "a Detectron2 model"),
 ];
@@ -30,8 +29,12 @@ pub fn state_dict<T>(mut stored: Vec<(String, T)>) -> Result<BTreeMap<String, T>
         let inside = |(name, tensor): (String, T)| Some((name.strip_prefix(container)?.to_owned(), tensor));
         stored = stored.into_iter().filter_map(inside).collect();
     }
+    let is_detr = stored.iter().any(|(name, _)| name.contains("query_position_embeddings"));
+    ensure!(!is_detr, "this seems to be a DETR; give the folder that holds it and its config.json");
     if let Some(kind) = other_model(&stored) {
-        bail!("this seems to be {kind}; only torchvision's Faster R-CNN with a ResNet and an FPN is supported");
+        bail!(
+            "this seems to be {kind}; only torchvision's Faster R-CNN with a ResNet and an FPN, and DETR, are supported"
+        );
     }
     let mut tensors = BTreeMap::new();
     for (name, tensor) in stored.into_iter().filter(|(name, _)| !name.ends_with(".num_batches_tracked")) {

@@ -1,21 +1,14 @@
 //! torchvision's official COCO checkpoints: fetching, caching and recognising them.
 
+use crate::download::{Progress, download, sha256, store};
 use anyhow::{Context, Result, anyhow, ensure};
-use sha2::{Digest, Sha256};
-use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 use ureq::Agent;
 
 /// Where torchvision publishes its checkpoints.
 pub const HOST: &str = "https://download.pytorch.org/models";
 /// Smaller than any official checkpoint, so not worth hashing.
 const MIN_BYTES: usize = 100 << 20;
-/// Several times the size of any official checkpoint.
-const MAX_BYTES: u64 = 1 << 30;
-
-/// Told the bytes downloaded so far, and the total if the server gave one.
-pub type Progress<'a> = &'a mut dyn FnMut(u64, Option<u64>);
 
 /// A published checkpoint.
 pub struct Official<'a> {
@@ -37,7 +30,7 @@ pub static ALL: [Official; 2] = [
 
 /// The part of a file's SHA-256 that torchvision puts in its name.
 fn short_hash(bytes: &[u8]) -> String {
-    Sha256::digest(bytes)[..4].iter().map(|byte| format!("{byte:02x}")).collect()
+    sha256(bytes)[..8].into()
 }
 
 /// COCO's label names, indexed by category id.
@@ -68,34 +61,19 @@ impl Official<'_> {
         let unwritable = || format!("cannot write to the cache folder {cache:?}");
         std::fs::create_dir_all(cache).with_context(unwritable)?;
         let url = format!("{host}/{file}");
-        let bytes = download(agent, &url, progress).map_err(|cause| {
+        let bytes = download(agent.get(&url), progress).map_err(|cause| {
             anyhow!("cannot download {url} ({cause}); if you are offline, copy that file into {cache:?}")
         })?;
         ensure!(short_hash(&bytes) == self.hash, "the download of {url} does not match the hash in its name");
-        let mut partial = tempfile::NamedTempFile::new_in(cache).with_context(unwritable)?;
-        partial.write_all(&bytes).with_context(unwritable)?;
-        partial.persist(path).with_context(unwritable)?;
+        store(&path, &bytes).with_context(unwritable)?;
         Ok(bytes)
     }
-}
-
-fn download(agent: &Agent, url: &str, progress: Progress) -> Result<Vec<u8>> {
-    let seconds = |count| Some(Duration::from_secs(count));
-    let request = agent.get(url).config().timeout_connect(seconds(20));
-    let body = request.timeout_global(seconds(3600)).build().call()?.into_body();
-    let total = body.content_length();
-    let mut reader = body.into_with_config().limit(MAX_BYTES).reader();
-    let mut bytes = Vec::new();
-    while reader.by_ref().take(1 << 18).read_to_end(&mut bytes)? > 0 {
-        progress(bytes.len() as u64, total);
-    }
-    Ok(bytes)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use std::io::{BufRead, BufReader};
+    use std::io::{BufRead, BufReader, Write};
     use std::net::TcpListener;
 
     const FILE: &[u8] = include_bytes!("../tests/fixtures/form-legacy-old-names.pth");

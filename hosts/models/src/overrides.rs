@@ -1,9 +1,12 @@
 //! What a checkpoint's tensors do not hold, from its metadata and the user's settings file.
 
 use anyhow::{Context, Result, anyhow, ensure};
-use malod_core::model::Manifest;
-use serde::{Deserialize, de::DeserializeOwned};
-use std::collections::HashMap;
+use malod_core::model::{Architecture, Manifest};
+use serde::{
+    Deserialize,
+    de::{DeserializeOwned, IgnoredAny},
+};
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
 /// Settings that differ from torchvision's. `docs/models.md` describes each key.
@@ -17,11 +20,20 @@ pub struct Overrides {
     pub proposals: Option<usize>,
     anchor_sizes: Option<Vec<Vec<f64>>>,
     aspect_ratios: Option<Vec<f64>>,
-    mean: Option<Vec<f64>>,
-    std: Option<Vec<f64>>,
+    pub mean: Option<Vec<f64>>,
+    pub std: Option<Vec<f64>>,
     proposal_iou: Option<f64>,
     detection_iou: Option<f64>,
     detections: Option<usize>,
+    /// The keys of the user's file.
+    #[serde(skip)]
+    given: Vec<String>,
+}
+
+/// Whether the setting of this name means anything to such a model.
+pub fn applies(key: &str, architecture: Architecture) -> bool {
+    architecture == Architecture::FasterRcnn
+        || ["labels", "epsilon", "min_size", "max_size", "mean", "std"].contains(&key)
 }
 
 impl Overrides {
@@ -34,7 +46,8 @@ impl Overrides {
             anyhow!("line {line}: {}", error.message().replace(char::is_control, " "))
         })?;
         settings.check()?;
-        Ok(settings)
+        let keys: BTreeMap<String, IgnoredAny> = toml::from_str(&text)?;
+        Ok(Self { given: keys.into_keys().collect(), ..settings })
     }
 
     /// Fills what is unset from a checkpoint's metadata.
@@ -54,13 +67,17 @@ impl Overrides {
     }
 
     /// A manifest with these settings and no layers.
-    pub fn manifest(&self) -> Result<Manifest> {
+    pub fn manifest(&self, architecture: Architecture) -> Result<Manifest> {
         fn array<T: Clone, const N: usize>(key: &str, list: &Option<Vec<T>>, default: [T; N]) -> Result<[T; N]> {
             let exact = |list: Vec<T>| list.try_into().map_err(|_| anyhow!("`{key}` must have {N} entries"));
             list.clone().map_or(Ok(default), exact)
         }
+        for key in &self.given {
+            ensure!(applies(key, architecture), "the setting `{key}` is only for Faster R-CNN");
+        }
         let default = Manifest::default();
         Ok(Manifest {
+            architecture,
             anchor_sizes: array("anchor_sizes", &self.anchor_sizes, default.anchor_sizes)?,
             aspect_ratios: self.aspect_ratios.clone().unwrap_or(default.aspect_ratios),
             mean: array("mean", &self.mean, default.mean)?,
@@ -72,7 +89,8 @@ impl Overrides {
         })
     }
 
-    fn check(&self) -> Result<()> {
+    /// Checks that every setting lies in its range.
+    pub fn check(&self) -> Result<()> {
         ensure!(self.epsilon.is_none_or(|value| (0.0..1.0).contains(&value)), "`epsilon` must lie between 0 and 1");
         for (key, value) in [("min_size", self.min_size), ("max_size", self.max_size), ("proposals", self.proposals)] {
             ensure!(value != Some(0), "`{key}` must be positive");
@@ -80,6 +98,6 @@ impl Overrides {
         for label in self.labels.iter().flatten() {
             ensure!(!label.contains(char::is_control), "label {label:?} holds a control character");
         }
-        Ok(self.manifest()?.check()?)
+        Ok(self.manifest(Architecture::FasterRcnn)?.check()?)
     }
 }

@@ -1,6 +1,6 @@
-//! Bilinear resizing as torchvision's detectors do it: half-pixel centres, no antialiasing.
+//! Bilinear resizing with half-pixel centres: plain as in torchvision's detectors, or filtered as in Pillow.
 
-use image::{DynamicImage, ImageBuffer, Pixel};
+use image::{DynamicImage, ImageBuffer, Pixel, imageops};
 
 use crate::Picture;
 
@@ -11,6 +11,11 @@ impl Picture {
             DynamicImage::ImageRgb8(image) => bilinear(image, 257.0, height, width),
             other => bilinear(&other.to_rgb16(), 1.0, height, width),
         }
+    }
+
+    /// As [`resized`](Self::resized), but a picture that shrinks is antialiased.
+    pub fn filtered(&self, height: usize, width: usize) -> Vec<u16> {
+        imageops::resize(&self.0.to_rgb16(), width as u32, height as u32, imageops::Triangle).into_raw()
     }
 }
 
