@@ -6,6 +6,7 @@
 extern crate alloc;
 
 pub mod fixed;
+pub mod frame;
 mod id;
 pub mod sharing;
 

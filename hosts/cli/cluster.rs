@@ -23,7 +23,14 @@ pub struct ClusterArgs {
 
 impl ClusterArgs {
     pub fn read(&self) -> Result<(Config, Identity)> {
-        Ok((Config::read(&self.cluster)?, Identity::read(&self.identity)?))
+        let (config, identity) = (Config::read(&self.cluster)?, Identity::read(&self.identity)?);
+        if config.member(&identity.key()).is_some_and(|member| member.role == malod_cluster::Role::Camera) {
+            anyhow::bail!(
+                "{}: it holds a camera's key, which is only for `malod camera send`",
+                self.identity.display()
+            );
+        }
+        Ok((config, identity))
     }
 
     pub fn client(&self) -> Result<Client> {
@@ -48,8 +55,7 @@ impl RemoteArgs {
         let Some((cluster, identity)) = self.cluster.clone().zip(self.identity.clone()) else { return Ok(None) };
         let client = ClusterArgs { cluster, identity }.client()?;
         let remote = client.model(&name.to_string_lossy())?;
-        let settings = serde_json::from_str(&remote.notes).context("the model's owner gave it unreadable settings")?;
-        let model = Model { manifest: remote.manifest.clone(), weights: Vec::new(), settings, peaks: Vec::new() };
+        let model = describe(&remote)?;
         Ok(Some((client, remote, model)))
     }
 
@@ -57,6 +63,12 @@ impl RemoteArgs {
     pub fn files(&self) -> Vec<PathBuf> {
         self.cluster.iter().cloned().chain(self.identity.iter().flat_map(|folder| Identity::files(folder))).collect()
     }
+}
+
+/// A cluster's model, without weights.
+pub fn describe(remote: &RemoteModel) -> Result<Model> {
+    let settings = serde_json::from_str(&remote.notes).context("the model's owner gave it unreadable settings")?;
+    Ok(Model { manifest: remote.manifest.clone(), weights: Vec::new(), settings, peaks: Vec::new() })
 }
 
 #[derive(Args)]

@@ -57,6 +57,25 @@ pub struct Found {
     pub score: f64,
 }
 
+impl Found {
+    /// Takes detections from the `resized` height and width to the picture's own, and names them.
+    pub fn scaled(
+        all: Vec<Detection>,
+        resized: [usize; 2],
+        size: [usize; 2],
+        model: Option<&malod_models::Model>,
+    ) -> Vec<Self> {
+        let scale = [1, 0].map(|axis| size[axis] as f64 / resized[axis] as f64);
+        let found = |Detection { bounds, label, score }| Self {
+            bounds: std::array::from_fn(|corner| bounds[corner] * scale[corner % 2]),
+            label,
+            name: model.map_or_else(|| label.to_string(), |model| model.label(label)),
+            score,
+        };
+        all.into_iter().map(found).collect()
+    }
+}
+
 pub struct Detector {
     pub model: malod_models::Model,
     options: JobArgs,
@@ -146,20 +165,14 @@ impl Detector {
     /// The objects in `picture`, best first. `on_stage` hears each stage begin.
     pub fn detect(&self, picture: &Picture, on_stage: &(dyn Fn(&str) + Sync)) -> Result<(Vec<Found>, Stats)> {
         let job = self.job(picture.height(), picture.width())?;
-        let scale = [picture.width() as f64 / job.width as f64, picture.height() as f64 / job.height as f64];
         let resize = if self.model.manifest.architecture.antialiases() { Picture::filtered } else { Picture::resized };
         let pixels: Vec<u64> = resize(picture, job.height, job.width).into_iter().map(u64::from).collect();
         let outcome = self.run(&job, &pixels, on_stage)?;
         for server in outcome.dissenters {
             note(format_args!("warning: {server} sent a wrong copy of the result, and was outvoted\n"));
         }
-        let found = |Detection { bounds, label, score }| Found {
-            bounds: std::array::from_fn(|corner| bounds[corner] * scale[corner % 2]),
-            label,
-            name: self.model.label(label),
-            score,
-        };
-        Ok((outcome.detections.into_iter().map(found).collect(), outcome.stats))
+        let (resized, size) = ([job.height, job.width], [picture.height(), picture.width()]);
+        Ok((Found::scaled(outcome.detections, resized, size, Some(&self.model)), outcome.stats))
     }
 
     /// The job for a picture of this size, if that is within the limits.

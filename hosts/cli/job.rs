@@ -1,7 +1,11 @@
 //! The options that shape a job.
 
 use clap::{Args, ValueEnum, builder::RangedU64ValueParser};
-use malod_core::{detector::Job, ops::MAX_SIDE};
+use malod_core::{
+    detector::Job,
+    frame::{Name, Order},
+    ops::MAX_SIDE,
+};
 use malod_models::Model;
 
 #[derive(Args, Clone, Debug)]
@@ -42,6 +46,20 @@ impl JobArgs {
             reveal_regions: self.reveal == Some(Reveal::Regions),
             ..Job::new(height, width)
         }
+    }
+
+    /// The same choices, for a camera whose frames the servers resize.
+    pub fn order(&self, model: &Model, name: Name, viewer: [u8; 32], min_score: f64) -> anyhow::Result<Order> {
+        let (settings, job) = (&model.settings, self.job(model, 1, 1, min_score));
+        Ok(Order {
+            model: name,
+            viewer,
+            min_score: job.min_score,
+            min_size: self.min_size.unwrap_or(settings.min_size).try_into()?,
+            max_size: self.max_size.unwrap_or(settings.max_size).try_into()?,
+            proposals: job.proposals.try_into()?,
+            reveal_regions: job.reveal_regions.into(),
+        })
     }
 }
 

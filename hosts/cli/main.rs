@@ -1,6 +1,7 @@
 //! The `malod` program.
 
 mod bench;
+mod camera;
 mod cluster;
 mod detect;
 mod detector;
@@ -10,7 +11,9 @@ mod model;
 mod output;
 mod plan;
 mod report;
+mod send;
 mod serve;
+mod watch;
 
 use clap::{Parser, Subcommand};
 use std::process::ExitCode;
@@ -52,6 +55,11 @@ enum Command {
     Serve(serve::ServeArgs),
     /// Check a cluster's links, versions, settings and models
     Status(cluster::ClusterArgs),
+    /// Set a camera up, or act as one
+    #[command(subcommand)]
+    Camera(camera::CameraCommand),
+    /// Receive the results of cameras that name you as their viewer
+    Watch(watch::WatchArgs),
 }
 
 fn main() -> ExitCode {
@@ -64,6 +72,8 @@ fn main() -> ExitCode {
         Command::Keygen(args) => cluster::keygen(&args),
         Command::Cluster(command) => cluster::run(&command),
         Command::Serve(args) => serve::run(&args),
+        Command::Camera(command) => camera::run(&command),
+        Command::Watch(args) => watch::run(&args),
         Command::Status(args) => cluster::status(&args),
     };
     result.unwrap_or_else(|error| output::complain(&error).into())

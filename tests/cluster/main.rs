@@ -3,6 +3,7 @@
 //! The ignored tests need root, for namespaces of their own. `.ci/checks/cluster` runs them.
 #![cfg(target_os = "linux")]
 
+mod cameras;
 mod failures;
 mod harness;
 mod load;

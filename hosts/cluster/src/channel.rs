@@ -104,6 +104,11 @@ impl Channel {
         wire::read(&mut self.reader(), limit)
     }
 
+    /// Changes how long the peer may send nothing.
+    pub(crate) fn set_silence(&mut self, silence: Duration) {
+        self.socket.silence = silence;
+    }
+
     /// The socket, for closing it from another thread.
     pub(crate) fn socket(&self) -> Arc<TcpStream> {
         self.socket.socket.clone()

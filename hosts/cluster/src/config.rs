@@ -108,6 +108,8 @@ pub enum Role {
     Owner,
     /// Runs detections.
     Client,
+    /// Sends frames, and gets no results.
+    Camera,
 }
 
 impl Config {

@@ -20,6 +20,13 @@ const PUBLIC_FILE: &str = "public.txt";
 #[serde(try_from = "String")]
 pub struct PublicKey(pub [u8; 65]);
 
+impl PublicKey {
+    /// The short form by which a camera names its viewer.
+    pub fn digest(&self) -> [u8; 32] {
+        blake3::derive_key("malod viewer", &self.0)
+    }
+}
+
 impl TryFrom<String> for PublicKey {
     type Error = &'static str;
 
@@ -40,6 +47,7 @@ impl fmt::Display for PublicKey {
 #[derive(Clone)]
 pub struct Identity {
     key: PublicKey,
+    secret: Zeroizing<Vec<u8>>,
     pub(crate) certified: Arc<CertifiedKey>,
 }
 
@@ -81,10 +89,19 @@ impl Identity {
         self.key
     }
 
+    /// The secret key as PKCS #8, and the certificate: what a camera's settings need.
+    pub fn export(&self) -> (&[u8], &[u8]) {
+        (&self.secret, &self.certified.cert[0])
+    }
+
     fn new(pair: &KeyPair) -> Result<Self> {
         let key = PublicKey(pair.public_key_raw().try_into().ok().context("it is not a P-256 key")?);
         let certificate = CertificateParams::default().self_signed(pair)?.der().clone();
         let signer = any_ecdsa_type(&PrivatePkcs8KeyDer::from(pair.serialized_der()).into())?;
-        Ok(Self { key, certified: CertifiedKey::new(vec![certificate], signer).into() })
+        Ok(Self {
+            key,
+            secret: pair.serialize_der().into(),
+            certified: CertifiedKey::new(vec![certificate], signer).into(),
+        })
     }
 }

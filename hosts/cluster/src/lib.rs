@@ -31,7 +31,7 @@ pub mod wire;
 
 pub use {
     channel::Channel,
-    client::{Client, Health, RemoteModel},
+    client::{Client, Health, RemoteModel, Sighting, Watch},
     config::{Config, Member, Role, ServerEntry, Settings},
     failure::{Failure, Kind},
     identity::{Identity, PublicKey},

@@ -23,10 +23,13 @@ pub const MAX_MODELS: usize = 32;
 /// The most bytes in a [`Reply`]: two versions of every model, and a little more.
 pub const MAX_REPLY: usize = (2 * MAX_MODELS + 1) * MAX_LISTING;
 
+/// The most records in a [`Reply`].
+pub const MAX_RECORDS: usize = 16;
+
 /// Names a job among the servers: a hash of its caller's key and nonce.
 pub type Ticket = [u8; 32];
 
-/// The first message of a connection. It can be written and read without an allocator.
+/// The first message of a connection. A camera speaks [`malod_core::frame`] instead.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request<'a> {
     /// Answered by [`Reply::Report`].
@@ -65,6 +68,13 @@ pub enum Request<'a> {
         /// The lane's number.
         lane: usize,
     },
+    /// From a viewer. Answered by [`Reply::Records`], after up to a second if there are none.
+    Watch {
+        /// List only this camera's.
+        camera: Option<&'a str>,
+        /// For each server, the ids of the frames that it may now forget.
+        seen: [Vec<[u8; 32]>; 4],
+    },
 }
 
 /// A server's answer.
@@ -80,6 +90,54 @@ pub enum Reply {
     Done(Done),
     /// The server's state.
     Report(Report),
+    /// The oldest results that the caller has not yet seen.
+    Records(Vec<Record>),
+}
+
+/// What is public about one frame of a camera. Honest servers describe it alike.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Frame {
+    /// Its job's nonce.
+    pub id: [u8; 32],
+    /// The camera's name in the cluster file.
+    pub camera: String,
+    /// Changes when the camera starts again.
+    pub run: u64,
+    /// Counts every frame of the run, from 0.
+    pub number: u64,
+    /// How many frames of the run the camera had dropped.
+    pub dropped: u64,
+    /// Its height and width.
+    pub size: [usize; 2],
+    /// The same after resizing, which is what the boxes refer to.
+    pub resized: [usize; 2],
+    /// The model's name.
+    pub model: String,
+    /// The number of the model's version.
+    pub serial: u32,
+    /// The number of values in the result.
+    pub output_len: usize,
+}
+
+/// What one server holds of a frame, for its viewer.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Record {
+    /// The frame.
+    pub frame: Frame,
+    /// When it came, in milliseconds since 1970.
+    pub time: u64,
+    /// The server's shares of the result.
+    pub output: Result<Vec<u8>, Failure>,
+    /// The number after the last one of this run that the viewer took.
+    pub expected: u64,
+    /// How many results just before this one the backlog had no room for.
+    pub overflowed: u64,
+}
+
+impl fmt::Debug for Record {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Record").field("frame", &self.frame).finish_non_exhaustive()
+    }
 }
 
 /// One server's part of a result.

@@ -3,7 +3,7 @@
 use crate::{
     Channel, Failure, Identity, Kind, ServerEntry, at_once,
     channel::close,
-    wire::{Done, MAX_REPLY, Reply, Report, Request},
+    wire::{Done, MAX_REPLY, Record, Reply, Report, Request},
 };
 use malod_core::{ServerId, client::Parcel};
 use std::{
@@ -40,6 +40,13 @@ impl Call {
     pub fn reports(&mut self) -> Answers<Report> {
         self.each(|channel| match reply(channel)? {
             Reply::Report(report) => Ok(report),
+            _ => Err(out_of_turn()),
+        })
+    }
+
+    pub fn records(&mut self) -> Answers<Vec<Record>> {
+        self.each(|channel| match reply(channel)? {
+            Reply::Records(records) => Ok(records),
             _ => Err(out_of_turn()),
         })
     }

@@ -9,7 +9,7 @@ use crate::{
 };
 use malod_core::{
     client::{open, share},
-    detector::{self, Detection, Job, PIXEL_BYTES},
+    detector::{self, Detection, Job},
     rand_core::Rng,
 };
 use malod_trial::{Outcome, Sent, StageStats, Stats, Usage};
@@ -34,7 +34,7 @@ impl Client {
         require!(pixels.len() == job.pixels(), "the job needs {} values, not {}", job.pixels(), pixels.len());
         let (mut rng, mut job, mut untried) = (fresh_rng()?, job.clone(), model.versions.clone());
         rng.fill_bytes(&mut job.nonce);
-        let parcels = share(pixels, PIXEL_BYTES, &mut rng);
+        let parcels = share(pixels, job.pixel_bytes(), &mut rng);
         let mut all_down = true;
         let (turn, mut call) = loop {
             let turn = Turn::take(self, untried.keys().copied());

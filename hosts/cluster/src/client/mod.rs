@@ -4,8 +4,13 @@ mod call;
 mod detect;
 mod models;
 mod status;
+mod watch;
 
-pub use {models::RemoteModel, status::Health};
+pub use {
+    models::RemoteModel,
+    status::Health,
+    watch::{Sighting, Watch},
+};
 
 use crate::{Config, Failure, Identity, wire::Request};
 use call::Call;

@@ -24,7 +24,7 @@ pub struct RemoteModel {
     /// What its owner wrote for clients.
     pub notes: String,
     /// Its version in each group that serves it.
-    pub(super) versions: BTreeMap<usize, Version>,
+    pub(crate) versions: BTreeMap<usize, Version>,
 }
 
 impl RemoteModel {

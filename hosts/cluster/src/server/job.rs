@@ -159,18 +159,30 @@ impl<'a> Place<'a> {
                 worker.join().unwrap_or_else(|_| Err(Failure::aborted("the job crashed")))
             })
         });
-        match result {
-            Ok(done) => {
-                if let Some(Mark { seconds, bytes_sent, rounds, .. }) = done.marks.last() {
-                    self.node.counters.count_job(*seconds, *bytes_sent);
-                    info!("done in {seconds:.2} s, with {bytes_sent} bytes sent in {rounds} rounds");
-                }
-                // A caller that is slow to read keeps its place, but holds up no other job.
-                self.node.queue.release(&self.job.ticket);
-                channel.send(&Reply::Done(done))
-            }
-            Err(failure) => Err(self.give_up(failure, &stage)),
+        // A caller that is slow to read keeps its place, but holds up no other job.
+        channel.send(&Reply::Done(self.finish(result, &stage)?))
+    }
+
+    /// Runs a job whose input has come and whose caller does not wait, and gives its output.
+    pub fn run_unattended<P>(
+        self,
+        agreement: &[u8],
+        prepare: impl FnOnce() -> Result<P, Failure>,
+        work: impl FnOnce(P, &mut Server, &mut Stages) -> Result<Vec<u8>, Failure>,
+    ) -> Result<Vec<u8>, Failure> {
+        let (names, stages) = mpsc::channel();
+        let result = self.compute(agreement, names, prepare, work);
+        Ok(self.finish(result, &stages.try_iter().last().unwrap_or("upload".into()))?.output)
+    }
+
+    fn finish(&self, result: Result<Done, Failure>, stage: &str) -> Result<Done, Failure> {
+        let done = result.map_err(|failure| self.give_up(failure, stage))?;
+        if let Some(Mark { seconds, bytes_sent, rounds, .. }) = done.marks.last() {
+            self.node.counters.count_job(*seconds, *bytes_sent);
+            info!("done in {seconds:.2} s, with {bytes_sent} bytes sent in {rounds} rounds");
         }
+        self.node.queue.release(&self.job.ticket);
+        Ok(done)
     }
 
     /// Passes each stage on, and repeats it as a keepalive, until the work ends.
@@ -189,7 +201,8 @@ impl<'a> Place<'a> {
         }
     }
 
-    fn give_up(&self, failure: Failure, stage: &str) -> Failure {
+    /// Tells the other servers that the job is off, and gives the best known cause.
+    pub fn give_up(&self, failure: Failure, stage: &str) -> Failure {
         // A closed lane is only the symptom, when the control links know the cause.
         let known = self.job.state.lock().failure.clone().filter(|_| failure.kind == Kind::Echo);
         let failure = known.unwrap_or(failure);

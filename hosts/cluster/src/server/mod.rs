@@ -2,8 +2,12 @@
 //!
 //! `gate` lets callers in, and `session` serves each on its own thread. `control` keeps the links to the other
 //! servers, over which `queue` puts the jobs in one order. `job` runs one; `models` keeps their weights.
+//! `camera` takes frames, and `backlog` holds their results for viewers.
 
+mod backlog;
+mod camera;
 mod control;
+mod detection;
 mod gate;
 mod job;
 mod metrics;
@@ -64,6 +68,8 @@ pub struct Node {
     roster: RwLock<Config>,
     store: Store,
     models: models::Models,
+    cameras: camera::Cameras,
+    backlog: backlog::Backlog,
     peers: control::Peers,
     queue: queue::Queue,
     counters: metrics::Counters,
@@ -89,6 +95,8 @@ impl Node {
             group: config.groups()[index / 4].clone(),
             store: Store::open(id, &options.store)?,
             models: Default::default(),
+            cameras: Default::default(),
+            backlog: Default::default(),
             peers: Default::default(),
             queue: queue::Queue::new(&config.settings),
             counters: Default::default(),

@@ -1,6 +1,6 @@
 //! Serves one request from a known key.
 
-use super::{Node, control, job::Place, models::Claim};
+use super::{Node, TICK, camera, control, detection::Detection, job::Place, models::Claim};
 use crate::{
     Channel, Failure, Kind, PublicKey, Role,
     failure::require,
@@ -10,13 +10,16 @@ use malod_core::{
     ServerId,
     client::Parcel,
     cost::{self, Estimate},
-    detector::{self, Job, PIXEL_BYTES, Plan},
+    detector::{Job, Plan},
     model::Manifest,
 };
 use std::sync::atomic::Ordering::Relaxed;
 use tracing::{debug, field::Empty, info, info_span, warn};
 
 pub fn serve(node: &Node, mut channel: Channel, key: PublicKey) {
+    if let Some(member) = node.member(&key).filter(|member| member.role == Role::Camera) {
+        return camera::serve(node, &mut channel, key, &member.name);
+    }
     let body = wire::read_body(&mut channel.reader(), MAX_REQUEST);
     let request = body.as_ref().map_err(Failure::clone).and_then(|body| wire::decode(body));
     match (request, node.server(&key).filter(|peer| *peer < node.id)) {
@@ -59,6 +62,11 @@ impl Session<'_> {
             (Request::Detect { model, version, job }, Some(Role::Owner | Role::Client)) => {
                 self.detect(model, version, job)
             }
+            (Request::Watch { camera, seen }, Some(Role::Owner | Role::Client)) => {
+                let records =
+                    self.node.backlog.fetch(self.key.digest(), camera, &seen[self.node.id.index()], 2 * TICK)?;
+                self.channel.send(&Reply::Records(records))
+            }
             (Request::Push { model }, Some(Role::Owner)) => self.push(model),
             (Request::Remove { model }, Some(Role::Owner)) => self.remove(model),
             (Request::Push { .. } | Request::Remove { .. }, _) => {
@@ -73,24 +81,19 @@ impl Session<'_> {
         let listing = node.store.list(Some(name)).into_iter().find(|listing| listing.version == version);
         let gone = || Failure::refused(format!("version {} of model {name:?} was replaced or removed", version.serial));
         let listing = listing.ok_or_else(gone)?;
-        let (manifest, mut job) = (Manifest::decode(&listing.manifest)?, Job::decode(job)?);
-        let (len, cost) = (job.pixels(), cost::estimate(&Plan::new(&manifest, &job)?, node.settings.lanes)?);
-        let limit = parcel_limit(len, PIXEL_BYTES);
-        let place =
-            Place::take(node, self.key, &job.nonce, cost.peak_memory().max(loading_memory(&cost, &manifest)), limit)?;
-        // The ticket covers the caller and its nonce, so the servers agree on those and on the model's version.
-        job.nonce = blake3::keyed_hash(place.ticket(), &wire::frame(&listing)).into();
+        let job = Job::decode(job)?;
+        let (len, bytes_each) = (job.pixels(), job.pixel_bytes());
+        let (place, detection) = Detection::queue(node, self.key, listing, |_| job)?;
+        let limit = parcel_limit(len, bytes_each);
         place.run(
             self.channel,
-            &job.to_bytes(&manifest),
+            &detection.agreement(),
             |channel| {
                 let bytes = zeroize::Zeroizing::new(wire::read_body(&mut channel.reader(), limit)?);
-                Ok(Parcel::from_bytes(node.id, &bytes, len, PIXEL_BYTES)?)
+                Ok(Parcel::from_bytes(node.id, &bytes, len, bytes_each)?)
             },
-            |pixels| Ok((pixels, node.models.get(node, &listing, cost.model_memory)?)),
-            |(pixels, model), server, stages| {
-                Ok(detector::detect(server, &model, &job, &pixels, &mut |stage, sent| stages.begin(stage, sent))?)
-            },
+            |pixels| Ok((pixels, detection.model(node)?)),
+            |(pixels, model), server, stages| detection.run(&model, &pixels, server, stages),
         )
     }
 
@@ -146,6 +149,6 @@ impl Session<'_> {
 }
 
 /// Any job may have to load its model, with the parcel in memory.
-fn loading_memory(cost: &Estimate, manifest: &Manifest) -> u64 {
+pub fn loading_memory(cost: &Estimate, manifest: &Manifest) -> u64 {
     cost.loading_memory + (manifest.values() * size_of::<u64>()) as u64
 }

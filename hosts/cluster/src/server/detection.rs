@@ -1,0 +1,66 @@
+//! A detection, whether a client or a camera asks for it.
+
+use super::{
+    Node,
+    job::{Place, Stages},
+    session::loading_memory,
+};
+use crate::{
+    Failure, PublicKey,
+    wire::{self, Listing, parcel_limit},
+};
+use malod_core::{
+    Server,
+    client::Parcel,
+    cost,
+    detector::{self, Job, Plan},
+    model::{Manifest, Model},
+};
+use std::sync::Arc;
+
+pub struct Detection {
+    pub listing: Listing,
+    pub manifest: Manifest,
+    pub job: Job,
+    model_memory: u64,
+}
+
+impl Detection {
+    /// Plans the job that `job` makes for the model, and takes a place for it.
+    pub fn queue(
+        node: &Node,
+        caller: PublicKey,
+        listing: Listing,
+        job: impl FnOnce(&Manifest) -> Job,
+    ) -> Result<(Place<'_>, Self), Failure> {
+        let manifest = Manifest::decode(&listing.manifest)?;
+        let mut job = job(&manifest);
+        let cost = cost::estimate(&Plan::new(&manifest, &job)?, node.settings.lanes)?;
+        let memory = cost.peak_memory().max(loading_memory(&cost, &manifest));
+        let place = Place::take(node, caller, &job.nonce, memory, parcel_limit(job.pixels(), job.pixel_bytes()))?;
+        // The ticket covers the caller and its nonce, so the servers agree on those and on the model's version.
+        job.nonce = blake3::keyed_hash(place.ticket(), &wire::frame(&listing)).into();
+        Ok((place, Self { listing, manifest, job, model_memory: cost.model_memory }))
+    }
+
+    /// What the servers must agree on.
+    pub fn agreement(&self) -> Vec<u8> {
+        self.job.to_bytes(&self.manifest)
+    }
+
+    /// Loads the model, if need be.
+    pub fn model(&self, node: &Node) -> Result<Arc<Model>, Failure> {
+        node.models.get(node, &self.listing, self.model_memory)
+    }
+
+    /// This server's output.
+    pub fn run(
+        &self,
+        model: &Model,
+        pixels: &Parcel,
+        server: &mut Server,
+        stages: &mut Stages,
+    ) -> Result<Vec<u8>, Failure> {
+        Ok(detector::detect(server, model, &self.job, pixels, &mut |stage, sent| stages.begin(stage, sent))?)
+    }
+}
