@@ -16,7 +16,7 @@ delay() {
   link set "a$server" up master "near$server"
   link set "b$server" up master switch
   ip netns exec "$hub" vde_switch --daemon --hub --tap "a$server" --sock "$socket"
-  ip netns exec "$hub" setsid -f sh -c "sleep infinity | wirefilter -v $socket:tap://b$server -d $2"
+  ip netns exec "$hub" setsid -f sh -c "sleep infinity | wirefilter -v $socket:tap://b$server -d $2" 2>/dev/null
 } </dev/null >/dev/null
 
 case $2 in
