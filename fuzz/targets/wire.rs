@@ -9,7 +9,7 @@ use malod_core::{
     ServerId,
     client::{Parcel, open},
     cost,
-    detector::{Detection, Job, Plan, tiny_detector},
+    detector::{Detection, Job, Plan, tiny_detector, tiny_detr},
     model::Manifest,
 };
 
@@ -30,7 +30,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         Detection::decode(&opened.values);
     }
     // A server plans and prices what it is sent before it accepts it. That is slow, so few inputs go on.
-    let (job, manifest) = (Job { proposals: 8, ..Job::new(40, 40) }, tiny_detector);
+    let (job, manifest) = (Job { proposals: 8, ..Job::new(40, 40) }, [tiny_detector, tiny_detr][usize::from(len % 2)]);
     let (job, manifest) = match choice {
         0 => (Job::decode(&edited(job.encode(), rest)), Ok(manifest())),
         1 => (Ok(job), Manifest::decode(&edited(manifest().encode(), rest))),

@@ -30,7 +30,7 @@ fn a_frozen_server_ends_the_job_and_is_taken_back() {
         let job = cluster.begin_long_job();
         cluster.signal(server, Signal::STOP);
         assert_has(job.aborts(), &format!("lost server {server}: it was silent for 4 s"));
-        assert_has(cluster.get(server ^ 1, "/health"), "503");
+        eventually(|| cluster.get(server ^ 1, "/health").starts_with("HTTP/1.1 503"));
         cluster.signal(server, Signal::CONT);
         cluster.await_links();
         tiny::assert_serves(&cluster.client("client"), 0);

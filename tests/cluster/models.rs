@@ -5,6 +5,7 @@ use crate::{
     tiny,
 };
 use malod_cluster::Settings;
+use malod_core::detector::tiny_detr;
 use rand_chacha::{
     ChaCha8Rng,
     rand_core::{Rng, SeedableRng},
@@ -39,6 +40,18 @@ fn the_starter_is_pushed_used_listed_and_removed() {
     cluster.malod(0, &format!("model remove starter {OWNER}"));
     assert!((0..4).all(|server| cluster.stored(server).is_empty()));
     assert_has(cluster.malod(1, &format!("model remove starter {OWNER}")), "no model is named starter");
+}
+
+#[test]
+fn detr_is_served_too() {
+    let mut cluster = Cluster::create(1, &Settings::default());
+    cluster.start_all();
+    let (owner, manifest) = (cluster.client("owner"), tiny_detr());
+    let weights = tiny::weights_for(&manifest, 0);
+    owner.push("detr", &manifest, &weights, "").unwrap();
+    let found = owner.detect(&owner.model("detr").unwrap(), &tiny::job(), &tiny::picture(0), &|_| ()).unwrap();
+    let expected = tiny::twin(manifest, &weights, 0);
+    assert!(tiny::agree(&found.detections, &expected), "{:?} is not {expected:?}", found.detections);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use malod_cluster::{Client, Failure};
 use malod_core::{
     detector::{Detection, Job, Plan, tiny_detector},
     fixed::encode,
-    model::Model,
+    model::{Manifest, Model},
     twin::Twin,
 };
 use rand_chacha::{
@@ -18,10 +18,14 @@ pub fn job() -> Job {
     Job { proposals: 12, min_score: 0.05, ..Job::new(32, 48) }
 }
 
-/// Mostly positive weights keep the thin layers alive, and small offsets keep the boxes in the picture.
 pub fn weights(seed: u64) -> Vec<u64> {
+    weights_for(&tiny_detector(), seed)
+}
+
+/// Mostly positive weights keep the thin layers alive, and small offsets keep the boxes in the picture.
+pub fn weights_for(manifest: &Manifest, seed: u64) -> Vec<u64> {
     let (mut rng, mut weights) = (ChaCha8Rng::seed_from_u64(seed), Vec::new());
-    for layer in tiny_detector().layers {
+    for layer in &manifest.layers {
         let inputs = (layer.weights() / layer.outputs) as f64;
         let (mean, spread) = match layer.name.rsplit('.').next() {
             Some("bbox_pred") => (0.0, 0.05),
@@ -47,7 +51,12 @@ pub fn push(owner: &Client, seed: u64) -> Result<u32, Failure> {
 
 /// The twin's answer.
 pub fn expected(model: u64, seed: u64) -> Vec<Detection> {
-    let model = Model::from_clear(tiny_detector(), &weights(model)).unwrap();
+    twin(tiny_detector(), &weights(model), seed)
+}
+
+/// The twin's answer with any model.
+pub fn twin(manifest: Manifest, weights: &[u64], seed: u64) -> Vec<Detection> {
+    let model = Model::from_clear(manifest, weights).unwrap();
     let plan = Plan::new(model.manifest(), &job()).unwrap();
     let result = plan.run(&mut Twin::default(), &model, Twin::input(&picture(seed)), &mut |_| ()).unwrap();
     Detection::decode(Twin::values(&result).unwrap())

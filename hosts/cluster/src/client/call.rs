@@ -148,9 +148,16 @@ impl<T> Answers<T> {
     pub fn failure(&self) -> Option<Failure> {
         let failures = ServerId::ALL.iter().zip(&self.0).filter_map(|(id, answer)| Some((id, answer.as_ref().err()?)));
         let failures: Vec<_> = failures.collect();
-        let only_echoes = failures.iter().all(|(_, failure)| failure.kind == Kind::Echo);
+        // Echoes are left out, unless that would leave one server's word alone.
+        let firsthand: Vec<_> = failures.iter().filter(|(_, failure)| failure.kind != Kind::Echo).collect();
+        let adds_nothing = |failure: &Failure| match firsthand[..] {
+            [] => false,
+            [(id, only)] => failure.text.ends_with(&format!("{id} gave up: {}", only.text)),
+            _ => true,
+        };
         let mut causes: Vec<(Vec<String>, &Failure)> = Vec::new();
-        for (id, failure) in failures.iter().filter(|(_, failure)| only_echoes || failure.kind != Kind::Echo) {
+        for (id, failure) in failures.iter().filter(|(_, failure)| failure.kind != Kind::Echo || !adds_nothing(failure))
+        {
             match causes.iter_mut().find(|(_, other)| other == failure) {
                 Some((servers, _)) => servers.push(id.index().to_string()),
                 None => causes.push((vec![id.index().to_string()], failure)),
@@ -163,5 +170,23 @@ impl<T> Answers<T> {
             format!("server{} {}: {failure}", if servers.len() > 1 { "s" } else { "" }, servers.join(", "))
         });
         (!causes.is_empty()).then(|| Failure::new(kind, lines.collect::<Vec<_>>().join("; ")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn told(failures: [(Kind, &str); 4]) -> Failure {
+        Answers::<()>(failures.map(|(kind, text)| Err(Failure::new(kind, text))).into()).failure().unwrap()
+    }
+
+    #[test]
+    fn one_server_neither_hides_the_others_words_nor_blames_the_request() {
+        let (closed, repeated) = ((Kind::Echo, "3 hung up"), (Kind::Echo, "server 3 gave up: a lie"));
+        let alone = told([closed, repeated, closed, (Kind::Refused, "a lie")]);
+        assert_eq!(alone, Failure::aborted("servers 0, 2: 3 hung up; server 3: a lie"));
+        let agreed = told([closed, (Kind::Refused, "too large"), closed, (Kind::Refused, "too large")]);
+        assert_eq!(agreed, Failure::refused("servers 1, 3: too large"));
     }
 }
