@@ -84,7 +84,7 @@ impl Architecture {
         size.map(|side| (resized(side as f64) as usize).max(1))
     }
 
-    /// Whether that library filters a picture that it shrinks.
+    /// Whether that library resizes as Pillow does, which antialiases, rather than by plain interpolation.
     pub fn antialiases(self) -> bool {
         self != Self::FasterRcnn
     }

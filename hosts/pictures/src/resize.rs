@@ -1,6 +1,6 @@
 //! Bilinear resizing with half-pixel centres: plain as in torchvision's detectors, or filtered as in Pillow.
 
-use image::{DynamicImage, ImageBuffer, Pixel, imageops};
+use image::{DynamicImage, ImageBuffer, Pixel};
 
 use crate::Picture;
 
@@ -13,10 +13,35 @@ impl Picture {
         }
     }
 
-    /// As [`resized`](Self::resized), but a picture that shrinks is antialiased.
+    /// As [`resized`](Self::resized), but as Pillow does it: across and then down, antialiased where it shrinks, and
+    /// rounded to 8 bits each time. That rounding is enough to change a model's doubtful detections.
     pub fn filtered(&self, height: usize, width: usize) -> Vec<u16> {
-        imageops::resize(&self.0.to_rgb16(), width as u32, height as u32, imageops::Triangle).into_raw()
+        let across = filter(&self.0.to_rgb8(), self.width(), width, 3);
+        filter(&across, self.height(), height, 3 * width).into_iter().map(|level| 257 * u16::from(level)).collect()
     }
+}
+
+/// Resizes the middle axis of `[any][from][run]` levels to `to`, by a triangle filter with Pillow's integer weights.
+fn filter(levels: &[u8], from: usize, to: usize, run: usize) -> Vec<u8> {
+    const ONE: u64 = 1 << 22;
+    let scale = from as f64 / to as f64;
+    let reach = scale.max(1.0);
+    let window = |position: usize| {
+        let centre = (position as f64 + 0.5) * scale;
+        let sources = (centre - reach + 0.5) as usize..((centre + reach + 0.5) as usize).min(from);
+        let weigh = |source: usize| (1.0 - (source as f64 - centre + 0.5).abs() / reach).max(0.0);
+        let total: f64 = sources.clone().map(weigh).sum();
+        sources.map(|source| (source, (weigh(source) / total * ONE as f64).round() as u64)).collect()
+    };
+    let windows: Vec<Vec<_>> = (0..to).map(window).collect();
+    let mut out = Vec::with_capacity(levels.len() / from * to);
+    for (line, window) in levels.chunks(from * run).flat_map(|line| windows.iter().map(move |window| (line, window))) {
+        out.extend((0..run).map(|offset| {
+            let terms = window.iter().map(|&(source, weight)| weight * u64::from(line[source * run + offset]));
+            ((terms.sum::<u64>() + ONE / 2) / ONE).min(255) as u8
+        }));
+    }
+    out
 }
 
 /// For each of `to` positions, its two neighbours among `from` and the weight of the second.

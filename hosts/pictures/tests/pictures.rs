@@ -63,6 +63,18 @@ fn resizing_uses_half_pixel_centres_without_antialiasing() {
     assert_eq!(picture(1, 1, |_, _| [1, 2, 3]).resized(2, 2), [257, 514, 771].repeat(4));
 }
 
+/// The levels are those of `Image.resize` with `BILINEAR`.
+#[test]
+fn filtering_gives_pillows_levels() {
+    let picture = picture(7, 5, |x, y| [(x * x * 31 + y * 97 + x * y * 13) as u8; 3]);
+    let levels = |height, width| picture.filtered(height, width).iter().step_by(3).map(|v| v / 257).collect::<Vec<_>>();
+    assert_eq!(levels(2, 3), [124, 126, 102, 148, 127, 128]);
+    assert_eq!(
+        levels(8, 9)[27..45],
+        [164, 199, 189, 138, 77, 63, 84, 113, 131, 144, 185, 182, 136, 82, 75, 102, 137, 161]
+    );
+}
+
 #[test]
 fn boxes_are_outlined_and_captioned_even_past_the_edges() {
     let folder = tempdir().unwrap();
