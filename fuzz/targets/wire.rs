@@ -34,6 +34,14 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let (job, manifest) = match choice {
         0 => (Job::decode(&edited(job.encode(), rest)), Ok(manifest())),
         1 => (Ok(job), Manifest::decode(&edited(manifest().encode(), rest))),
+        // A camera's header is plain numbers, from which the server works the job out.
+        2 => {
+            let sizes = edited(vec![0; 12], rest);
+            let number = |at: usize, len: usize| sizes[at..][..len].iter().fold(0, |n, &b| n << 8 | usize::from(b));
+            let frame = [number(0, 4), number(4, 4)];
+            let [height, width] = manifest().architecture.resized(frame, number(8, 2), number(10, 2));
+            (Ok(Job { frame: Some(frame), height, width, ..job }), Ok(manifest()))
+        }
         _ => return,
     };
     if let (Ok(job), Ok(manifest)) = (job, manifest) {

@@ -28,9 +28,11 @@ pub struct Cluster {
     /// A loopback address that no other test has.
     host: String,
     servers: Vec<Option<Child>>,
-    /// Words to put before the program, by the identity that it runs under.
-    pub wrap: Box<dyn Fn(&str) -> Vec<String> + Sync>,
+    pub wrap: Wrap,
 }
+
+/// Words to put before the program, by the identity that it runs under.
+type Wrap = Box<dyn Fn(&str) -> Vec<String> + Sync>;
 
 /// Waits for something that must come.
 #[track_caller]
