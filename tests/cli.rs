@@ -63,7 +63,7 @@ fn number(value: &Value) -> f64 {
 #[test]
 fn every_mode_finds_the_photographer() {
     let folder = Folder::new();
-    let runs = ["--clear", "--draw out", "--reveal regions"].map(|mode| {
+    let runs = ["--clear", "--draw out", "--reveal regions", "--public-model"].map(|mode| {
         let run = folder.malod(0, &format!("detect camera.png {SMALL} {mode} --json found.json --stats stats.json"));
         assert_eq!(run.stderr.contains("trial"), mode != "--clear");
         assert!(run.stderr.contains("backbone > pyramid") && run.stdout.contains("person"));
@@ -84,8 +84,8 @@ fn every_mode_finds_the_photographer() {
             assert!((0.99 * sent(stats)..sent(stats)).contains(&in_stages), "all but key set-up is in a stage");
         }
     }
-    let [hidden, revealed] = secure.each_ref().map(|(_, stats)| number(&stats["servers"][0]["bytes_sent"]));
-    assert!(revealed < hidden);
+    let [hidden, revealed, public] = secure.each_ref().map(|(_, stats)| number(&stats["servers"][0]["bytes_sent"]));
+    assert!(revealed < hidden && public < hidden);
     assert!(malod_pictures::Picture::open(folder.path("out/camera.png")).is_ok());
 }
 

@@ -6,14 +6,19 @@ use crate::{
     sharing::{LAST, Seed, Splitter, VERSION, parcel_len, preamble, seed_count},
 };
 use alloc::{sync::Arc, vec, vec::Vec};
-use bytemuck::cast_slice_mut;
+use bytemuck::{cast_slice, cast_slice_mut};
 use core::fmt;
 use malod_kernels::{pack, unpack};
 use rand_chacha::ChaCha20Rng;
 use rand_core::{CryptoRng, Rng, SeedableRng};
 use zeroize::Zeroizing;
 
+/// In place of a server's number, marks a public parcel.
+const EVERYONE: u8 = 4;
+
 /// One server's shares of a secret: seeds for shares 0 to 2, and share 3 in full. Alone it tells nothing.
+///
+/// The parcel of a [public](crate::model::Manifest::public) model has no seeds, and holds the values themselves.
 #[derive(Clone)]
 pub struct Parcel {
     server: ServerId,
@@ -49,7 +54,18 @@ pub fn share(values: &[u64], bytes_each: usize, rng: &mut impl CryptoRng) -> [Pa
     })
 }
 
+/// Parcels that give every server the values themselves.
+pub(crate) fn publish(values: &[u64]) -> [Parcel; 4] {
+    let (len, last): (_, Arc<[u8]>) = (values.len(), cast_slice(values).into());
+    ServerId::ALL.map(|server| Parcel { server, len, bytes_each: 8, seeds: Zeroizing::default(), last: last.clone() })
+}
+
 impl Parcel {
+    /// Whether it holds values, not shares.
+    pub fn is_public(&self) -> bool {
+        self.seeds.is_empty()
+    }
+
     /// The server that it is for.
     pub fn server(&self) -> ServerId {
         self.server
@@ -71,8 +87,11 @@ impl Parcel {
     }
 
     /// The wire format: a version byte, the server's number, its seeds, and share 3 in little-endian order.
+    /// A public parcel has 4 for the server's number, and then its values.
     pub fn to_bytes(&self) -> Vec<u8> {
-        preamble(self.server, self.seeds.iter()).chain(self.last.iter().copied()).collect()
+        let head =
+            if self.is_public() { vec![VERSION, EVERYONE] } else { preamble(self.server, self.seeds.iter()).collect() };
+        [&head, &self.last[..]].concat()
     }
 
     /// Reads `server`'s parcel of `len` values of `bytes_each` bytes. Take those two from the agreed job.
@@ -81,30 +100,35 @@ impl Parcel {
         let [VERSION, addressee, body @ ..] = bytes else {
             return Err(Error::Invalid("these bytes are not a parcel of version 1".into()));
         };
-        if usize::from(*addressee) != server.index() {
-            return Err(Error::ForeignShares);
-        }
-        ensure!(bytes.len() == parcel_len(server, len, bytes_each), "the parcel does not hold {len} values");
-        let (seeds, last) = body.split_at(seed_count(server) * size_of::<Seed>());
+        let (seeds, size) = match *addressee {
+            EVERYONE => (0, len.saturating_mul(bytes_each).saturating_add(2)),
+            own if usize::from(own) == server.index() => (seed_count(server), parcel_len(server, len, bytes_each)),
+            _ => return Err(Error::ForeignShares),
+        };
+        ensure!(bytes.len() == size, "the parcel does not hold {len} values");
+        let (seeds, last) = body.split_at(seeds * size_of::<Seed>());
         Ok(Self { server, len, bytes_each, seeds: Zeroizing::new(seeds.as_chunks().0.to_vec()), last: last.into() })
     }
 
     /// What the holders of each share must compare before anything is computed from it.
     pub(crate) fn digests(&self) -> Digests {
-        let digest = |share| {
+        let digest = |bytes: &[u8]| {
             let mut hasher = blake3::Hasher::new();
-            hasher.update(&(self.len as u64).to_le_bytes()).update(&[self.bytes_each as u8]);
-            *hasher.update(self.seed(share).map_or(&self.last, |seed| seed)).finalize().as_bytes()
+            hasher.update(&(self.len as u64).to_le_bytes()).update(&[self.bytes_each as u8, self.is_public().into()]);
+            *hasher.update(bytes).finalize().as_bytes()
         };
-        Digests { server: self.server, shares: self.server.peers().map(digest) }
+        let last = digest(&self.last);
+        let shares = self.server.peers().map(|share| self.seed(share).map_or(last, |seed| digest(seed)));
+        Digests { server: self.server, shares }
     }
 
-    /// Expands the three shares piece by piece: each call gives the next so many values.
+    /// Expands the three shares piece by piece: each call gives the next so many values, in the clear if public.
     pub(crate) fn reader(&self) -> impl FnMut(usize) -> Secret {
         let mut streams = self.server.peers().map(|share| self.seed(share).map(|seed| ChaCha20Rng::from_seed(*seed)));
-        let mut last = &self.last[..];
+        let (holder, mut last) =
+            (if self.is_public() { Holder::Twin } else { Holder::Server(self.server) }, &self.last[..]);
         move |len| {
-            let parts = streams.iter_mut().map(|stream| match stream {
+            let parts = streams[..holder.parts()].iter_mut().map(|stream| match stream {
                 Some(stream) => {
                     let mut words = vec![0; len];
                     stream.fill_bytes(cast_slice_mut::<u64, u8>(&mut words));
@@ -112,13 +136,13 @@ impl Parcel {
                 }
                 None => unpack(last.split_off(..len * self.bytes_each).expect("the values exist"), self.bytes_each),
             });
-            Secret { holder: Holder::Server(self.server), shape: vec![len], parts: parts.collect() }
+            Secret { holder, shape: vec![len], parts: parts.collect() }
         }
     }
 
     /// The seed of a share that this server holds, unless that share is written out.
     fn seed(&self, share: ServerId) -> Option<&Seed> {
-        (share != LAST).then(|| &self.seeds[share.index() - usize::from(share > self.server)])
+        (share != LAST && !self.is_public()).then(|| &self.seeds[share.index() - usize::from(share > self.server)])
     }
 }
 

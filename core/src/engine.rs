@@ -65,9 +65,12 @@ pub(crate) trait Primitives: Send {
     /// Turns either form in `from` into shares in `ring`. If `from < ring`, x must lie in [0, 2^(from-1)).
     fn widen(&mut self, x: &Secret, from: u32, ring: u32) -> Result<Secret>;
 
+    /// [`Self::widen`] into pair form, for `from < ring`.
+    fn widen_pair(&mut self, x: &Secret, from: u32, ring: u32) -> Result<Secret>;
+
     /// Some bands and output channels of a convolution, laid out as `[pixel][column]` and divided by
     /// 2^(shift + the method's extra bits). It gives pair form in `ring`, from shares and weights in a ring wider by
-    /// the bits divided out. Each call costs a server 120 more patches, so make tiles tall.
+    /// the bits divided out. Public weights take either form. The narrower the ring, the cheaper the check.
     fn convolve(&mut self, x: &Secret, weights: &Weights, tile: &Tile, shift: u32, ring: u32) -> Result<Secret>;
 
     /// For each `Group`, the columns of the `keep` largest keys, best first; a tie goes to the earlier column.

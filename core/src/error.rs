@@ -14,15 +14,15 @@ pub type Result<T> = core::result::Result<T, Error>;
 pub enum Error {
     /// A message and its vouchers disagree. Any one of the servers involved may be at fault.
     #[error(
-        "cheating detected: a {kind:?} message from {sender} to {receiver} differs from what {} vouched for",
-        list(vouchers)
+        "cheating detected: a {kind:?} message from {sender} to {receiver} differs from what {}",
+        vouched(vouchers)
     )]
     Cheating {
         /// The round.
         kind: Message,
         /// Who sent the value.
         sender: ServerId,
-        /// Who vouched for it.
+        /// Who vouched for it, unless the receiver could check it alone.
         vouchers: Vec<ServerId>,
         /// Who checked it.
         receiver: ServerId,
@@ -62,8 +62,9 @@ pub enum Error {
     },
 }
 
-fn list(servers: &[ServerId]) -> String {
-    servers.iter().map(ServerId::to_string).collect::<Vec<_>>().join(" and ")
+fn vouched(servers: &[ServerId]) -> String {
+    let names: Vec<_> = servers.iter().map(ServerId::to_string).collect();
+    if names.is_empty() { "the receiver expected".into() } else { names.join(" and ") + " vouched for" }
 }
 
 impl Error {

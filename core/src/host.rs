@@ -41,6 +41,8 @@ pub enum Message {
     Pair,
     /// A product with weights, and its Freivalds vouchers.
     Weighted,
+    /// Halves of a product with public weights, which mates exchange.
+    Halves,
     /// Digits that two servers know, becoming Boolean shares.
     Digits,
     /// Terms of AND gates.

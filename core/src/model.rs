@@ -2,13 +2,14 @@
 
 use crate::{
     Error, Holder, Result, Secret, Server,
-    client::{Digests, Parcel},
+    client::{Digests, Parcel, publish, share},
     error::ensure,
     twin::Twin,
     weights::Weights,
 };
 use alloc::{string::String, vec, vec::Vec};
 use malod_kernels::Method;
+use rand_core::CryptoRng;
 use serde::{Deserialize, Serialize};
 
 /// The widest that a layer's outputs may be, fraction bits and sign included.
@@ -95,6 +96,8 @@ impl Architecture {
 pub struct Manifest {
     /// How the layers are wired.
     pub architecture: Architecture,
+    /// Whether the servers know the weights. That is faster, and hides pictures and results just as well.
+    pub public: bool,
     /// The layers, in the order of the flat weights.
     pub layers: Vec<Layer>,
     /// The anchors' sides in pixels, for each of the five pyramid levels.
@@ -117,6 +120,7 @@ impl Default for Manifest {
     fn default() -> Self {
         Self {
             architecture: Architecture::FasterRcnn,
+            public: false,
             layers: Vec::new(),
             anchor_sizes: [32.0, 64.0, 128.0, 256.0, 512.0].map(|size| vec![size]),
             aspect_ratios: vec![0.5, 1.0, 2.0],
@@ -133,6 +137,12 @@ impl Manifest {
     /// The length of the flat weights: each layer's values, one layer after another.
     pub fn values(&self) -> usize {
         self.layers.iter().map(Layer::values).sum()
+    }
+
+    /// Each server's parcel of [`values`](Self::values) fixed-point weights: shares, unless they are [public](Self::public).
+    pub fn share(&self, weights: &[u64], rng: &mut impl CryptoRng) -> Result<[Parcel; 4]> {
+        Model::expect_values(self, weights.len())?;
+        Ok(if self.public { publish(weights) } else { share(weights, size_of::<u64>(), rng) })
     }
 
     /// Checks that every number lies in its range. Planning checks that the layers fit together.
@@ -173,11 +183,19 @@ pub struct Model {
 }
 
 impl Model {
-    /// A server's model, from its parcel of [`Manifest::values`] fixed-point values of eight bytes each.
+    /// A server's model, from its parcel of [`Manifest::share`].
     pub fn from_parcel(manifest: Manifest, parcel: &Parcel) -> Result<Self> {
         ensure!(parcel.bytes_each() == 8, "weights are shared in 8 bytes each, not {}", parcel.bytes_each());
         Self::expect_values(&manifest, parcel.len())?;
-        Ok(Self { digests: Some(parcel.digests()), ..Self::pack(manifest, parcel.reader()) })
+        ensure!(
+            parcel.is_public() == manifest.public,
+            "the parcel and the manifest differ on whether weights are public"
+        );
+        let mut model = Self::pack(manifest, parcel.reader());
+        for (_, bias) in model.layers.iter_mut().filter(|_| parcel.is_public()) {
+            *bias = Secret::public(Holder::Server(parcel.server()), bias.shape(), |output| bias.parts[0][output]);
+        }
+        Ok(Self { digests: Some(parcel.digests()), ..model })
     }
 
     /// The twin's model, from [`Manifest::values`] fixed-point values.
@@ -215,7 +233,7 @@ impl Model {
         let layers = manifest.layers.iter().map(|layer| {
             let weights = next(layer.weights());
             let weights = Weights::convolution(&weights, layer.outputs, layer.kernel, layer.inputs, layer.method());
-            (weights, next(layer.outputs))
+            (Weights { public: manifest.public, ..weights }, next(layer.outputs))
         });
         Self { layers: layers.collect(), manifest, digests: None }
     }

@@ -4,9 +4,11 @@ use crate::{Holder, Secret};
 use alloc::{vec, vec::Vec};
 use malod_kernels::{Filter, Method, map};
 
-/// Packed filters. Server i keeps two: the sum of shares i^1 and i^3, and share i^2. The twin keeps one.
+/// Packed filters. Server i keeps two: the sum of shares i^1 and i^3, and share i^2. Clear weights take one.
 pub struct Weights {
     pub(crate) holder: Holder,
+    /// Whether all four servers know them.
+    pub(crate) public: bool,
     pub(crate) outputs: usize,
     pub(crate) filters: Vec<Filter>,
 }
@@ -27,6 +29,6 @@ impl Weights {
             [first, second, third] => vec![pack(&map([&first[..], third], |[a, b]| a.wrapping_add(b))), pack(second)],
             parts => parts.iter().map(|part| pack(part)).collect(),
         };
-        Self { holder: values.holder, outputs, filters }
+        Self { holder: values.holder, public: false, outputs, filters }
     }
 }

@@ -4,6 +4,7 @@ use malod_core::{
     Engine, Holder, Result, Secret,
     cost::{Cost, estimate},
     detector::{Job, Plan, tiny_detector, tiny_detr},
+    model::Manifest,
     ops::{self, Filters, Method},
 };
 use malod_trial::{Cluster, run_servers};
@@ -51,8 +52,9 @@ fn operations_cost_exactly_what_servers_spend() {
 
 #[test]
 fn a_detection_costs_what_was_estimated() {
+    let public = Manifest { public: true, ..tiny_detector() };
     for (manifest, reveal_regions, lanes) in
-        [(tiny_detector(), false, 1), (tiny_detector(), true, 2), (tiny_detr(), false, 2)]
+        [(tiny_detector(), false, 1), (tiny_detector(), true, 2), (tiny_detr(), false, 2), (public, false, 1)]
     {
         let job = Job { proposals: 30, reveal_regions, ..Job::new(70, 90) };
         let planned = estimate(&Plan::new(&manifest, &job).unwrap(), lanes).unwrap();

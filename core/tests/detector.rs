@@ -247,7 +247,7 @@ fn the_agreed_bytes_cover_job_and_manifest() {
 fn serve(manifest: Manifest, job: &Job, agreed: &Job, stale: Option<usize>) -> Result<Vec<Detection>> {
     let mut rng = ChaCha8Rng::seed_from_u64(1);
     let (weights, pixels) = inputs(&manifest, job, 0, 1.5);
-    let sharings = [(); 2].map(|()| client::share(&weights, 8, &mut rng));
+    let sharings = [(); 2].map(|()| manifest.share(&weights, &mut rng).unwrap());
     let pixels = client::share(&pixels, PIXEL_BYTES, &mut rng);
     let servers = Servers { lanes: 2, job: &agreed.to_bytes(&manifest), ..Servers::default() };
     let outputs = first_cause(servers.run(0, |server| {
@@ -266,6 +266,14 @@ fn servers_find_what_the_twin_finds() {
         let job = Job { reveal_regions, ..job() };
         assert!(!expected.is_empty());
         assert_same(&serve(manifest, &job, &job, None).unwrap(), &expected);
+    }
+}
+
+#[test]
+fn public_weights_give_the_same_result() {
+    for manifest in [tiny_detector(), tiny_detr()] {
+        let expected = Detection::decode(&trace(&manifest, &job(), 0, 1.5).unwrap().pop().unwrap().1);
+        assert_same(&serve(Manifest { public: true, ..manifest }, &job(), &job(), None).unwrap(), &expected);
     }
 }
 

@@ -42,7 +42,7 @@ impl ClusterArgs {
 #[derive(Args, Clone, Debug)]
 pub struct RemoteArgs {
     /// Use the servers in this cluster.toml; --model is then the name that the model was pushed under
-    #[arg(long, value_name = "FILE", requires = "identity", conflicts_with_all = ["clear", "tamper", "settings"])]
+    #[arg(long, value_name = "FILE", requires = "identity", conflicts_with_all = ["clear", "tamper", "settings", "public_model"])]
     cluster: Option<PathBuf>,
     /// Your key in that cluster, from `malod keygen`
     #[arg(long, value_name = "FOLDER", requires = "cluster")]
@@ -145,6 +145,9 @@ pub enum RemoteCommand {
         /// A TOML file with the model's label names, anchors and other settings
         #[arg(long, value_name = "FILE")]
         settings: Option<PathBuf>,
+        /// Give the servers the weights themselves, which is faster; pictures and results stay secret
+        #[arg(long)]
+        public_model: bool,
         #[command(flatten)]
         cluster: ClusterArgs,
     },
@@ -161,20 +164,23 @@ pub enum RemoteCommand {
 
 pub fn model(command: &RemoteCommand) -> Result<ExitCode> {
     match command {
-        RemoteCommand::Push { model, name, settings, cluster } => {
+        RemoteCommand::Push { model, name, settings, public_model, cluster } => {
             malod_cluster::wire::check_name(name)?;
-            let (client, model) = (cluster.client()?, crate::model::load(model, settings.as_deref())?);
-            note(format_args!("Sharing {} weights\n", model.weights.len()));
+            let (client, mut model) = (cluster.client()?, crate::model::load(model, settings.as_deref())?);
+            model.manifest.public = *public_model;
+            let verb = if *public_model { "Publishing" } else { "Sharing" };
+            note(format_args!("{verb} {} weights\n", model.weights.len()));
             let serial =
                 client.push(name, &model.manifest, &model.weights, &serde_json::to_string(&model.settings)?)?;
             say(format_args!("Model {name} is serving, at version {serial}."));
         }
         RemoteCommand::List(cluster) => {
             let models = cluster.client()?.models()?;
-            say(format_args!("{:24} {:>7} {:>10}  owner", "name", "version", "weights"));
+            say(format_args!("{:24} {:>7} {:>17}  owner", "name", "version", "weights"));
             for RemoteModel { name, serial, owner, manifest, .. } in models {
                 let owner = owner.as_deref().unwrap_or("(revoked)");
-                say(format_args!("{name:24} {serial:7} {:10}  {owner}", manifest.values()));
+                let form = if manifest.public { "public" } else { "secret" };
+                say(format_args!("{name:24} {serial:7} {:10} {form}  {owner}", manifest.values()));
             }
         }
         RemoteCommand::Remove { name, cluster } => {

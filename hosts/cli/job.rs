@@ -63,6 +63,13 @@ impl JobArgs {
     }
 }
 
+/// Parses WIDTHxHEIGHT.
+pub fn size(text: &str) -> Result<[usize; 2], &'static str> {
+    let side = |text: &str| text.parse::<usize>().ok().filter(|&side| side > 0);
+    let sides = text.split_once('x').and_then(|(width, height)| Some([side(width)?, side(height)?]));
+    sides.ok_or("expected a size such as 640x480")
+}
+
 fn side() -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=MAX_SIDE as u64)
 }

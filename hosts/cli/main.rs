@@ -63,7 +63,12 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let result = match Cli::parse().command {
+    let command = Cli::parse().command;
+    if !malod_kernels::self_check() {
+        let backend = malod_kernels::Backend::best().name();
+        return output::complain(&anyhow::anyhow!("the {backend} kernels give wrong results on this CPU")).into();
+    }
+    let result = match command {
         Command::Detect(args) => detect::run(&args),
         Command::Eval(args) => eval::run(&args),
         Command::Bench(args) => bench::run(&args),

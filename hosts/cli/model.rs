@@ -19,12 +19,17 @@ pub struct ModelArgs {
     /// A TOML file with the model's label names, anchors and other settings
     #[arg(long, value_name = "FILE")]
     settings: Option<PathBuf>,
+    /// Let the servers know the weights, which is faster; pictures and results stay secret
+    #[arg(long)]
+    public_model: bool,
 }
 
 impl ModelArgs {
     /// Imports the model, downloading it if need be.
     pub fn load(&self) -> Result<Model> {
-        load(&self.model, self.settings.as_deref())
+        let mut model = load(&self.model, self.settings.as_deref())?;
+        model.manifest.public = self.public_model;
+        Ok(model)
     }
 
     /// The files that no output may overwrite.

@@ -1,7 +1,7 @@
 //! `malod plan`: what a detection will cost, before anything runs.
 
 use crate::{
-    job::JobArgs,
+    job::{JobArgs, size},
     model::ModelArgs,
     output::{Output, console},
 };
@@ -57,12 +57,6 @@ struct Machines {
     /// The one-way delay between servers, in milliseconds
     #[arg(long, value_name = "MS", default_value_t = 0.1, value_parser = number::<true>)]
     latency: f64,
-}
-
-fn size(text: &str) -> Result<[usize; 2], &'static str> {
-    let side = |text: &str| text.parse::<usize>().ok().filter(|&side| side > 0);
-    let sides = text.split_once('x').and_then(|(width, height)| Some([side(width)?, side(height)?]));
-    sides.ok_or("expected a size such as 640x480")
 }
 
 fn number<const MAY_BE_ZERO: bool>(text: &str) -> Result<f64, String> {

@@ -42,13 +42,13 @@ fn main() {
     ] {
         let g = Geometry { batch: 1, height: size, width: size, channels, kernel, stride, padding: kernel / 2, method };
         let (map, weights) = (words(size * size * channels), words(outputs * kernel * kernel * channels));
-        let (bands, selectors) = (0..g.bands(), words(g.bands() * g.patches_per_band()));
+        let (bands, factors) = (0..g.bands(), words(3 * g.bands() * g.patches_per_band()));
         let new_filter = || Filter::new(&weights, outputs, kernel, channels, method);
         let (filter, work) = (new_filter(), g.pixels(bands.clone()).len() * weights.len());
         let name = format!("{method:?} {kernel}x{kernel}, {size}x{size}x{channels} to {outputs}");
         report(&name, work, "MAC", || convolve(&g, &[&map], bands.clone(), &filter, 0..outputs));
         report("    Filter::new", weights.len(), "word", new_filter);
-        report("    project", selectors.len() * g.patch_len(), "word", || project(&g, &map, bands.clone(), &selectors));
+        report("    project", factors.len() * g.patch_len(), "MAC", || project(&g, &map, bands.clone(), &factors, 3));
     }
 
     let (len, mut bytes) = (1 << 13, Vec::new());

@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 use crate::backend::{Backend, Kernel};
-use crate::gemm::{BLOCK, DEPTH, PANEL, Product, ROWS};
+use crate::gemm::{BLOCK, DEPTH, Product, ROWS, pair_products};
 use crate::geometry::Corner;
 use crate::vector::{Line, Vector, for_vectors};
 use crate::winograd::{Input, Output, POSITIONS, Transform};
@@ -12,6 +12,9 @@ use crate::{Filter, Geometry, Method};
 
 /// Words that can be counted on to stay in the second-level cache.
 const CACHE: usize = 1 << 15;
+
+/// The rows and columns from which it pays to take terms in pairs.
+const PAIRED_FROM: usize = 12;
 
 /// Convolves the sum of `maps` with some `columns` (outputs) of `filter`, which must start at a multiple of 32.
 ///
@@ -27,7 +30,7 @@ pub fn convolve(
     assert!(!maps.is_empty(), "nothing to convolve");
     maps.iter().for_each(|map| geometry.check(map, &bands));
     assert_eq!((filter.terms, filter.method), (geometry.patch_len(), geometry.method), "the filter does not fit");
-    assert!(columns.start.is_multiple_of(PANEL) && columns.end <= filter.outputs, "no such panel");
+    assert!(columns.start.is_multiple_of(32) && columns.end <= filter.outputs, "no such panel");
     Backend::best().run(Convolution { geometry, maps, bands, filter, columns })
 }
 
@@ -133,15 +136,22 @@ impl Convolution<'_> {
 
     /// Multiplies some `terms` of `rows` patches by the same terms of the filter.
     unsafe fn multiply(&self, a: (*const u64, usize), rows: usize, terms: Range<usize>, out: (*mut u64, usize)) {
-        let backend = Backend::best();
+        let (backend, panel, mut row_pairs) = (Backend::best(), self.filter.panel, [0; BLOCK]);
+        let is_paired = rows.min(self.columns.len()) >= PAIRED_FROM;
         for term in terms.clone().step_by(DEPTH) {
-            for column in self.columns.clone().step_by(PANEL) {
+            let depth = DEPTH.min(terms.end - term);
+            for (row, sum) in row_pairs[..if is_paired { rows } else { 0 }].iter_mut().enumerate() {
+                // SAFETY: the caller vouches for these terms of each row.
+                *sum = pair_products(unsafe { core::slice::from_raw_parts(a.0.add(row * a.1 + term), depth) });
+            }
+            for column in self.columns.clone().step_by(panel) {
                 backend.run(Product {
                     a: (a.0.wrapping_add(term), a.1),
                     b: self.filter.panel(column, term),
                     out: (out.0.wrapping_add(column - self.columns.start), out.1),
-                    shape: [rows, DEPTH.min(terms.end - term), PANEL.min(self.columns.end - column)],
+                    shape: [rows, depth, panel.min(self.columns.end - column)],
                     accumulate: term > terms.start,
+                    row_pairs: is_paired.then_some(&row_pairs),
                 });
             }
         }
@@ -150,6 +160,6 @@ impl Convolution<'_> {
 
 /// Patches in a block: few enough to stay in cache, unless the filter is the dearer one to read again.
 fn block_size(patches: usize, scratch_per_patch: usize, filter_len: usize) -> usize {
-    let most = (CACHE.max(filter_len) / scratch_per_patch).clamp(ROWS, BLOCK);
+    let most = (CACHE.max(filter_len) / scratch_per_patch).clamp(4 * ROWS, BLOCK);
     patches.div_ceil(patches.div_ceil(most).max(1)).max(1).next_multiple_of(ROWS)
 }

@@ -5,7 +5,6 @@ use core::ops::Range;
 
 use crate::Method;
 use crate::backend::{Backend, Kernel};
-use crate::gemm::PANEL;
 use crate::transpose::transpose;
 use crate::vector::{Line, Vector};
 use crate::winograd::{POSITIONS, Transform, Weights};
@@ -15,6 +14,8 @@ use crate::winograd::{POSITIONS, Transform, Weights};
 pub struct Filter {
     /// `[panel][term][column]`, with a narrower last panel.
     lines: Vec<Line>,
+    /// Columns in a panel: as many as the matrix product holds in registers, which divides 32.
+    pub(crate) panel: usize,
     /// A term for each word of a patch.
     pub(crate) terms: usize,
     pub(crate) outputs: usize,
@@ -33,7 +34,7 @@ impl Filter {
             });
         }
         assert_eq!(kernel, 3, "Winograd needs a 3x3 kernel");
-        let mut plain = vec![0; terms * PANEL];
+        let mut plain = vec![0; terms * Backend::best().run(TileWidth)];
         Self::build(POSITIONS * channels, outputs, method, |columns, panel| {
             let plain = &mut plain[..terms * columns.len()];
             transpose(rows(&columns), terms, plain, columns.len());
@@ -53,19 +54,30 @@ impl Filter {
 
     fn build(terms: usize, outputs: usize, method: Method, mut fill: impl FnMut(Range<usize>, &mut [u64])) -> Self {
         assert!(terms > 0, "a filter needs an input");
-        let mut lines = Vec::with_capacity((terms * outputs).div_ceil(8));
-        for start in (0..outputs).step_by(PANEL) {
-            let end = outputs.min(start + PANEL);
+        let (panel, mut lines) = (Backend::best().run(TileWidth), Vec::with_capacity((terms * outputs).div_ceil(8)));
+        for start in (0..outputs).step_by(panel) {
+            let end = outputs.min(start + panel);
             lines.resize((terms * end).div_ceil(8), Line::splat(0));
             fill(start..end, &mut bytemuck::cast_slice_mut(&mut lines)[terms * start..terms * end]);
         }
-        Self { lines, terms, outputs, method }
+        Self { lines, panel, terms, outputs, method }
     }
 
     /// The panel that starts at `column`, from `term` on, and its width.
     pub(crate) fn panel(&self, column: usize, term: usize) -> (*const u64, usize) {
-        let width = PANEL.min(self.outputs - column);
+        let width = self.panel.min(self.outputs - column);
         (bytemuck::cast_slice(&self.lines)[column * self.terms + term * width..].as_ptr(), width)
+    }
+}
+
+struct TileWidth;
+
+impl Kernel for TileWidth {
+    type Output = usize;
+
+    #[inline(always)]
+    unsafe fn run<V: Vector>(self) -> usize {
+        V::TILE * V::LANES
     }
 }
 

@@ -11,6 +11,7 @@ extern crate std;
 
 mod backend;
 mod bytes;
+mod check;
 mod convolve;
 mod elementwise;
 mod filter;
@@ -18,7 +19,6 @@ mod gemm;
 mod geometry;
 mod planes;
 mod project;
-#[cfg(test)]
 mod reference;
 mod resize;
 #[cfg(test)]
@@ -29,11 +29,12 @@ mod winograd;
 
 pub use backend::Backend;
 pub use bytes::{pack, unpack};
+pub use check::self_check;
 pub use convolve::{convolve, unpatch};
 pub use elementwise::{map, update};
 pub use filter::Filter;
 pub use gemm::gemm;
 pub use geometry::{Geometry, Method};
-pub use planes::{Word, from_plane, to_planes};
-pub use project::{PROJECTIONS, project};
+pub use planes::{from_plane, to_planes};
+pub use project::project;
 pub use resize::{bilinear, nearest};

@@ -4,16 +4,11 @@ use alloc::vec::Vec;
 
 use crate::backend::vectorised;
 
-/// An unsigned integer that can be cut into bit planes.
-pub trait Word: Copy + Into<u64> + From<bool> {}
-impl Word for u32 {}
-impl Word for u64 {}
-
 /// Squares of 64 by 64 bits that are transposed side by side, one in each lane.
 const SQUARES: usize = 8;
 
 /// The low `bits` bit planes: bit `i % 64` of word `i / 64` of plane `b` is bit `b` of value `i`. Spare bits are zero.
-pub fn to_planes<T: Word>(values: &[T], bits: usize) -> Vec<Vec<u64>> {
+pub fn to_planes(values: &[u64], bits: usize) -> Vec<Vec<u64>> {
     assert!(bits <= 64, "a word has 64 bits");
     let mut planes: Vec<_> = (0..bits).map(|_| Vec::with_capacity(values.len().div_ceil(64))).collect();
     vectorised(
@@ -22,7 +17,7 @@ pub fn to_planes<T: Word>(values: &[T], bits: usize) -> Vec<Vec<u64>> {
             for values in values.chunks(64 * SQUARES) {
                 let mut rows = [[0; SQUARES]; 64];
                 for (square, values) in values.chunks(64).enumerate() {
-                    rows.iter_mut().zip(values).for_each(|(row, &value)| row[square] = value.into());
+                    rows.iter_mut().zip(values).for_each(|(row, &value)| row[square] = value);
                 }
                 swap_corners::<32>(&mut rows, bits);
                 swap_corners::<16>(&mut rows, bits);
@@ -57,7 +52,7 @@ fn swap_corners<const HALF: usize>(rows: &mut [[u64; SQUARES]; 64], bits: usize)
 }
 
 /// The first `len` bits of a plane, each as 0 or 1.
-pub fn from_plane<T: Word>(plane: &[u64], len: usize) -> Vec<T> {
+pub fn from_plane<T: From<bool>>(plane: &[u64], len: usize) -> Vec<T> {
     let plane = &plane[..len.div_ceil(64)];
     let mut out = Vec::with_capacity(plane.len() * 64);
     vectorised(

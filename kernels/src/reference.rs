@@ -38,15 +38,11 @@ pub fn convolve(g: &Geometry, map: &[u64], weights: &[u64]) -> Vec<u64> {
     indices([g.batch, height, width]).flat_map(pixel).map(|value| value << g.method.extra_bits()).collect()
 }
 
-pub fn project(patches: &[Vec<u64>], selectors: &[u64], patch_len: usize) -> Vec<u64> {
-    let bits: Vec<_> = indices([crate::PROJECTIONS, patches.len()]).map(|[r, p]| selectors[p] >> r & 1).collect();
-    gemm(&bits, &patches.concat(), [crate::PROJECTIONS, patches.len(), patch_len])
-}
-
 pub fn plane(values: &[u64], bit: usize) -> Vec<u64> {
     values.chunks(64).map(|values| values.iter().rfold(0, |word, value| word << 1 | value >> bit & 1)).collect()
 }
 
+#[cfg(test)]
 pub fn bilinear(source: &[u64], [h, w, c]: [usize; 3], [new_h, new_w]: [usize; 2], bits: u32) -> Vec<u64> {
     let taps = |i: usize, size: usize, new_size: usize| {
         let centre = ((i as f64 + 0.5) * size as f64 / new_size as f64 - 0.5).max(0.0);

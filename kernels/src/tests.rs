@@ -97,16 +97,22 @@ fn projections_match_and_commute_with_convolution() {
             indices([g.batch, g.bands() / g.batch, across]).take(bands.end * across).skip(bands.start * across);
         let patches: Vec<_> =
             corners.map(|[image, y, x]| reference::window(&g, &map, [image, y * step, x * step], g.side())).collect();
-        let selectors = words(rng, patches.len());
-        let projected = reference::project(&patches, &selectors, g.patch_len());
-        check((g, &bands), projected.clone(), || project(&g, &map, bands.clone(), &selectors));
+        let sums = rng.usize(1..14);
+        let factors = words(rng, sums * patches.len());
+        let projected = reference::gemm(&factors, &patches.concat(), [sums, patches.len(), g.patch_len()]);
+        check((g, &bands), projected.clone(), || project(&g, &map, bands.clone(), &factors, sums));
 
         let filter = Filter::new(&words(rng, 5 * g.kernel * g.kernel * g.channels), 5, g.kernel, g.channels, g.method);
         let output = convolve(&g, &[&map], bands.clone(), &filter, 0..5);
         let rows = Geometry::matrix(patches.len(), 5 * g.pixels_per_patch());
-        let expected = convolve(&g.of_patches(PROJECTIONS), &[&projected], 0..PROJECTIONS, &filter, 0..5);
-        check((g, &bands), expected, || project(&rows, &output, 0..patches.len(), &selectors));
+        let expected = convolve(&g.of_patches(sums), &[&projected], 0..sums, &filter, 0..5);
+        check((g, &bands), expected, || project(&rows, &output, 0..patches.len(), &factors, sums));
     }
+}
+
+#[test]
+fn the_start_up_check_passes() {
+    check("the start-up check", true, self_check);
 }
 
 #[test]
@@ -116,7 +122,6 @@ fn planes_match() {
         let values = words(rng, len);
         let halves = map([&values], |[value]| value as u32);
         let planes: Vec<_> = (0..bits).map(|bit| reference::plane(&values, bit)).collect();
-        check((len, bits), planes[..bits.min(32)].to_vec(), || to_planes(&halves, bits.min(32)));
         check((len, bits), planes, || to_planes(&values, bits));
         let low = reference::plane(&values, 0);
         check(len, values.iter().map(|value| value & 1).collect(), || from_plane::<u64>(&low, len));
@@ -178,7 +183,7 @@ fn wrong_shapes_panic_before_any_unchecked_read() {
         &|| drop(convolve(&g, &[&[0; 4]], 0..3, &filter, 0..2)),
         &|| drop(convolve(&g, &[&[0; 4]], 0..2, &filter, 0..3)),
         &|| drop(convolve(&Geometry::matrix(1, 4), &[&[0; 4]], 0..1, &filter, 0..2)),
-        &|| drop(project(&g, &[0; 4], 0..2, &[0])),
+        &|| drop(project(&g, &[0; 4], 0..2, &[0], 1)),
     ];
     for (i, call) in calls.into_iter().enumerate() {
         assert!(std::panic::catch_unwind(call).is_err(), "call {i} was accepted");

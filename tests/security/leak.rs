@@ -30,9 +30,10 @@ fn scene_and_pictures(choose_model: fn(&mut Job, &mut Manifest)) -> (Scene, [Vec
     (scene, pictures)
 }
 
-/// Faster R-CNN and DETR.
-fn scenes_and_pictures() -> [(Scene, [Vec<u64>; 3]); 2] {
-    [scene_and_pictures(|_, _| ()), scene_and_pictures(Scene::detr)]
+/// Faster R-CNN with secret and with public weights, and DETR.
+fn scenes_and_pictures() -> [(Scene, [Vec<u64>; 3]); 3] {
+    [|_: &mut Job, _: &mut Manifest| (), |_: &mut Job, manifest: &mut Manifest| manifest.public = true, Scene::detr]
+        .map(scene_and_pictures)
 }
 
 /// Each round's kind and lengths, without the comparisons that follow each shuffle.
@@ -65,7 +66,8 @@ fn everything_received_is_uniform() {
         for picture in &pictures {
             for rounds in scene.honest_run(4, picture).rounds {
                 let mut by_kind = BTreeMap::<_, Vec<u8>>::new();
-                for round in rounds.iter().filter(|round| round.kind != Message::Hello) {
+                // A server could have computed the halves of a public product itself.
+                for round in rounds.iter().filter(|round| ![Message::Hello, Message::Halves].contains(&round.kind)) {
                     by_kind.entry(round.kind).or_default().extend(round.received.concat());
                 }
                 by_kind.iter().for_each(|(kind, bytes)| assert!(uniform(bytes), "{kind:?} messages are not uniform"));

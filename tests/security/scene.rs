@@ -41,7 +41,7 @@ impl Scene {
             let draws = iter::repeat_with(|| f64::from(rng.next_u32()) / f64::from(u32::MAX));
             weights.extend(draws.take(layer.values()).map(|draw| encode(low + draw * (high - low))));
         }
-        let parcels = client::share(&weights, 8, &mut rng);
+        let parcels = manifest.share(&weights, &mut rng).unwrap();
         let models = parcels.map(|parcel| Model::from_parcel(manifest.clone(), &parcel).unwrap());
         Self { job, manifest, weights, models }
     }

@@ -4,7 +4,12 @@ use crate::{
     recording::Recorder,
     scene::{Run, Scene},
 };
-use malod_core::{Error, Link, Message, ServerId, client, detector::Detection, ops, rand_core::SeedableRng};
+use malod_core::{
+    Error, Link, Message, ServerId, client,
+    detector::Detection,
+    ops::{self, Filters, Method},
+    rand_core::SeedableRng,
+};
 use malod_trial::{Damage, Fault, Servers};
 use rand_chacha::ChaCha20Rng;
 use std::collections::{BTreeMap, BTreeSet};
@@ -41,14 +46,17 @@ fn tamper_with_everything(scene: &Scene, wanted: impl Fn(Message) -> bool) -> BT
             if let Ok(opened) = scene.open(&run.outputs) {
                 assert!(opened.values == answer, "a wrong answer: {case}");
             }
-            check_honest_servers(cheat, &run, &honest, &case);
+            // The top byte of a product with weights is only there to be summed, and is then dropped.
+            let is_spare =
+                matches!((kind, damage), (Message::Weighted | Message::Halves, Damage::Flip { byte: 7 | -1, .. }));
+            check_honest_servers(cheat, &run, &honest, is_spare, &case);
         }
     }
     kinds
 }
 
 /// Honest servers notice, and until they stop they send exactly what they would have sent anyway.
-fn check_honest_servers(cheat: ServerId, run: &Run, honest: &Run, case: &str) {
+fn check_honest_servers(cheat: ServerId, run: &Run, honest: &Run, is_spare: bool, case: &str) {
     let mut reached = false;
     for id in cheat.peers().map(ServerId::index) {
         let (rounds, expected) = (&run.rounds[id], &honest.rounds[id]);
@@ -61,7 +69,8 @@ fn check_honest_servers(cheat: ServerId, run: &Run, honest: &Run, case: &str) {
             Err(error) => assert!(error.is_abort(), "{error}: {case}"),
         }
     }
-    assert!(!reached || cheat.peers().iter().any(|id| run.outputs[id.index()].is_err()), "not noticed: {case}");
+    let noticed = cheat.peers().iter().any(|id| run.outputs[id.index()].is_err());
+    assert!(noticed || !reached || is_spare, "not noticed: {case}");
 }
 
 #[test]
@@ -115,16 +124,29 @@ fn revealed_regions_are_checked() {
     assert_eq!(tamper_with_everything(&scene, |kind| matches!(kind, Message::Reveal | Message::Agree)).len(), 2);
 }
 
-/// An error in the top bit survives multiplying by any even number, which is why the check's rows are 0 or 1.
+#[test]
+fn products_with_public_weights_are_checked() {
+    use Message::*;
+    let scene = Scene::new(|_, manifest| manifest.public = true);
+    assert_eq!(tamper_with_everything(&scene, |kind| [Agree, Halves, Pair].contains(&kind)).len(), 3);
+}
+
+/// An error in the top bit of a product's ring is the likeliest to vanish in a sum.
 #[test]
 fn freivalds_catches_the_top_bit_everywhere() {
-    let scene = Scene::new(|_, _| ());
-    let picture = scene.crowd();
-    for (cheat, seed) in ServerId::ALL.into_iter().cycle().zip(0..48) {
-        let fault = Fault::new(Message::Weighted, seed % 3, Damage::Flip { byte: 5 + 6 * seed as isize, mask: 0x80 });
-        let run = scene.run(seed as u64, &picture, |id, link| if id == cheat { fault.wrap(link) } else { link });
+    let parcels = client::share(&[0; 8 * 200], 8, &mut ChaCha20Rng::seed_from_u64(9));
+    for (cheat, seed) in ServerId::ALL.into_iter().cycle().zip(0..240) {
+        let bits = [31, 32, 35, 40][seed / 4 % 4];
+        let top = bits + 16;
+        let damage = Damage::Flip { byte: (8 * seed + top / 8) as isize, mask: 1 << (top % 8) };
+        let fault = Fault::new(Message::Weighted, seed % 3, damage);
+        let wrap = |id, link| if id == cheat { fault.wrap(link) } else { link };
+        let outcomes = Servers { wrap: &wrap, ..Servers::default() }.run(seed as u64, |server| {
+            let x = server.input(&parcels[server.id().index()])?.reshape(&[8, 200])?;
+            ops::linear(server, &x, &Filters::new(&x, &x.gather(&[8], |i| i)?, Method::Direct)?, bits as u32)
+        });
         let victim = cheat ^ (1 + seed % 3);
-        assert!(matches!(run.outputs[victim.index()], Err(Error::Cheating { kind: Message::Weighted, .. })));
+        assert!(matches!(outcomes[victim.index()], Err(Error::Cheating { kind: Message::Weighted, .. })));
     }
 }
 

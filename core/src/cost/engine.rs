@@ -5,12 +5,15 @@ use crate::{
     Holder, Result, Secret,
     engine::{Group, Job, Primitives, Tile},
     ops::tiles::ranges,
-    server::{TILE, top_k::select},
+    server::{
+        TILE,
+        top_k::select,
+        weighted::{split_between_mates, sums_for},
+    },
     weights::Weights,
 };
 use alloc::{vec, vec::Vec};
 use core::mem;
-use malod_kernels::PROJECTIONS;
 use rand_chacha::ChaCha8Rng;
 use rand_core::{Rng, SeedableRng};
 
@@ -115,14 +118,25 @@ impl Primitives for Cost {
         self.tile(x.len(), |lane, len| lane.widen(len, from, ring))
     }
 
-    fn convolve(&mut self, _: &Secret, _: &Weights, tile: &Tile, shift: u32, ring: u32) -> Result<Secret> {
+    fn widen_pair(&mut self, x: &Secret, from: u32, ring: u32) -> Result<Secret> {
+        self.tile(x.len(), |lane, len| lane.carry_into_pair(len, ring - from))
+    }
+
+    fn convolve(&mut self, _: &Secret, weights: &Weights, tile: &Tile, shift: u32, ring: u32) -> Result<Secret> {
         let Tile { geometry, bands, columns } = tile;
-        let (rows, row_len) = (bands.len() * geometry.patches_per_band(), geometry.pixels_per_patch() * columns.len());
-        self.lane.spent.multiply_adds +=
-            (rows + 3 * PROJECTIONS) as u64 * (geometry.patch_len() * columns.len()) as u64;
-        self.lane.weighted(rows, row_len, ring + shift + geometry.method.extra_bits());
-        // Three masks, the term and the mate's message.
-        self.hold(5 * rows * row_len);
+        let (shape @ [rows, row_len], sums) = (tile.rows(bands), sums_for(ring + shift + geometry.method.extra_bits()));
+        let patches = if !weights.public {
+            self.lane.weighted(shape, sums);
+            rows + 3 * sums
+        } else if split_between_mates(tile).is_some() {
+            self.lane.publicly_weighted(shape);
+            rows / 2 + sums
+        } else {
+            rows
+        };
+        self.lane.spent.multiply_adds += patches as u64 * (geometry.patch_len() * columns.len()) as u64;
+        // The term, the other pair's masks and the mate's message.
+        self.hold(3 * rows * row_len);
         Ok(Secret::zeros(Holder::Nobody, &[geometry.pixels(bands.clone()).len() * columns.len()]))
     }
 

@@ -10,11 +10,11 @@ use alloc::vec::Vec;
 const PAIR: u64 = 8;
 const SHARES: u64 = 24;
 
-/// Two packed filters a layer, and shares of its biases.
+/// Two packed filters a layer, or one of public weights, and shares of its biases.
 pub fn model(manifest: &Manifest) -> u64 {
     let bytes = |layer: &Layer| {
         let packed = layer.weights() as u64 * if layer.winograd { 4 } else { 1 };
-        2 * PAIR * packed + SHARES * layer.outputs as u64
+        (if manifest.public { 1 } else { 2 }) * PAIR * packed + SHARES * layer.outputs as u64
     };
     manifest.layers.iter().map(bytes).sum()
 }
@@ -35,6 +35,7 @@ pub fn values(plan: &Plan, stage: Stage) -> u64 {
         each.push(match step.op {
             Op::Convolve(..) | Op::Score { .. } => PAIR,
             Op::Resize | Op::Subsample | Op::Stack => each[step.inputs[0]],
+            Op::Activate { .. } if !step.shares => PAIR,
             _ => SHARES,
         });
         let size = |index: usize| each[index] * steps[index].shape.iter().product::<usize>() as u64;

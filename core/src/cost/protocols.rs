@@ -7,7 +7,6 @@ use crate::server::{
     keys::{DIGEST, HASH},
 };
 use alloc::vec::Vec;
-use malod_kernels::PROJECTIONS;
 
 /// Messages that turn pair form into shares.
 const PAIR: usize = 2;
@@ -32,7 +31,7 @@ impl Lane {
 
     /// A round of `count` JMPs of `len` elements of `width` bytes.
     pub fn pass(&mut self, count: usize, len: usize, width: usize) {
-        self.round(if len == 0 { 0 } else { count as u64 * (len as u64 * width as u64 + DIGEST as u64) });
+        self.round(jmps(count, len, width));
     }
 
     /// A round in which each server sends each other this many hashes.
@@ -65,38 +64,41 @@ impl Lane {
         self.widen(len, 64 - shift, 64);
     }
 
-    pub fn weighted(&mut self, rows: usize, row_len: usize, ring: u32) {
-        self.round(4 * (rows + 2 * PROJECTIONS) as u64 * (row_len * wire(ring)) as u64);
+    pub fn weighted(&mut self, [rows, row_len]: [usize; 2], sums: usize) {
+        self.round(4 * 8 * (rows + 2 * sums) as u64 * row_len as u64);
+    }
+
+    pub fn publicly_weighted(&mut self, [rows, row_len]: [usize; 2]) {
+        self.round(2 * 8 * rows as u64 * row_len as u64);
     }
 
     pub fn relu(&mut self, len: usize, bits: u32, ring: u32) {
-        let width = wire(ring).max(4);
         self.negative(len, bits);
-        self.pass(2 * PAIR, len, width);
-        self.pass(STRADDLING, len, width);
+        self.pass(2 * PAIR, len, narrowest(ring));
+        self.pass(STRADDLING, len, narrowest(ring));
     }
 
     pub fn widen(&mut self, len: usize, from: u32, ring: u32) {
-        if from < ring {
-            self.and(len, ring - from);
-        }
-        self.pass(PAIR, len, wire(ring));
+        if from < ring { self.carry_into_shares(len, ring - from, ring) } else { self.pass(PAIR, len, wire(ring)) }
     }
 
     pub fn low_bits(&mut self, len: usize, bits: u32) {
         self.carry(len, bits as usize);
-        self.widen(len, bits, 64);
+        self.carry_into_shares(len, 63 - bits, 64);
     }
 
-    /// Bits in Boolean pair form to shares.
     pub fn integers(&mut self, len: usize) {
-        self.widen(len, 0, 64);
+        self.carry_into_shares(len, 63, 64);
     }
 
-    fn and(&mut self, len: usize, ring: u32) {
-        let width = if ring <= 16 { 2 } else { wire(ring).max(4) };
-        self.pass(PAIR, len, width);
-        self.pass(STRADDLING, len, width);
+    fn carry_into_shares(&mut self, len: usize, product_ring: u32, ring: u32) {
+        self.pass(PAIR, len, narrowest(product_ring));
+        self.round(jmps(STRADDLING, len, narrowest(product_ring)) + jmps(PAIR, len, wire(ring)));
+    }
+
+    pub fn carry_into_pair(&mut self, len: usize, product_ring: u32) {
+        self.pass(PAIR, len, narrowest(product_ring));
+        self.pass(STRADDLING, len, narrowest(product_ring));
     }
 
     pub fn negative(&mut self, len: usize, bits: u32) {
@@ -127,14 +129,24 @@ impl Lane {
         self.pass(PAIR, boxes.next_multiple_of(BLOCK) * count * words, 8);
         for first in (0..boxes).step_by(STRETCH) {
             let (blocks, entry) = ((boxes - first).min(STRETCH).div_ceil(BLOCK), count * (words - first / 64));
-            let tables = (0..BLOCK).flat_map(|member| [(blocks * entry) << member; 2]);
-            let matches = (1..=BLOCK.ilog2()).map(|level| (BLOCK >> level) * count * PATTERNS / 64);
-            let resolve = (0..blocks).flat_map(|_| matches.clone().chain([entry; 2]));
-            tables.chain(resolve).for_each(|len| self.pass(PRODUCT, len, 8));
+            (0..BLOCK).flat_map(|member| [(blocks * entry) << member; 2]).for_each(|len| self.pass(PRODUCT, len, 8));
+            for _ in 0..blocks {
+                self.round([count * PATTERNS / 64, PATTERNS * entry, entry].map(|len| jmps(PAIR, len, 8)).iter().sum());
+                (0..2).for_each(|_| self.pass(STRADDLING, entry, 8));
+            }
         }
         self.integers(groups.iter().sum());
         PATTERNS * boxes.min(STRETCH).div_ceil(BLOCK) * count * words
     }
+}
+
+fn jmps(count: usize, len: usize, width: usize) -> u64 {
+    if len == 0 { 0 } else { count as u64 * (len as u64 * width as u64 + DIGEST as u64) }
+}
+
+/// Bytes of an element, in the narrowest word that holds `ring`.
+fn narrowest(ring: u32) -> usize {
+    if ring <= 16 { 2 } else { wire(ring).max(4) }
 }
 
 fn wire(ring: u32) -> usize {

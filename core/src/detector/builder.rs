@@ -95,7 +95,14 @@ impl<'a> Builder<'a> {
     }
 
     pub fn step(&mut self, op: Op, inputs: &[Value], shape: &[usize]) -> Value {
-        self.steps.push(Step { stage: self.stage, op, inputs: inputs.to_vec(), shape: shape.to_vec(), ring: 0 });
+        self.steps.push(Step {
+            stage: self.stage,
+            op,
+            inputs: inputs.to_vec(),
+            shape: shape.to_vec(),
+            ring: 0,
+            shares: true,
+        });
         self.steps.len() - 1
     }
 
@@ -152,6 +159,7 @@ impl<'a> Builder<'a> {
 
     pub fn finish(mut self) -> Result<Plan> {
         self.narrow_rings();
+        self.spare_shares();
         let plan = Plan { manifest: self.manifest.clone(), job: self.job.clone(), steps: self.steps };
         let mut used = vec![false; plan.manifest.layers.len()];
         plan.convolutions().for_each(|(layer, _)| used[layer] = true);
@@ -159,6 +167,17 @@ impl<'a> Builder<'a> {
             ensure!(used, "layer {} has no place in this network", layer.name);
         }
         Ok(plan)
+    }
+
+    /// Leaves in pair form what only public weights and residual sums read.
+    fn spare_shares(&mut self) {
+        for index in (0..self.steps.len() - 1).rev() {
+            let mut readers = self.steps[index..].iter().filter(|later| later.inputs.contains(&index));
+            self.steps[index].shares = readers.any(|reader| match reader.op {
+                Op::Convolve(..) => !self.manifest.public && reader.inputs[0] == index,
+                _ => true,
+            });
+        }
     }
 
     /// Works back from the result, giving each value the smallest ring that serves all its readers.

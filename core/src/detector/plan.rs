@@ -131,6 +131,8 @@ pub struct Step {
     pub shape: Vec<usize>,
     /// Its result is right modulo 2^ring, which is as much as its readers need.
     pub ring: u32,
+    /// Whether some reader needs its result as shares, not in pair form.
+    pub shares: bool,
 }
 
 impl Step {

@@ -124,7 +124,7 @@ impl Plan {
                     .try_fold(sums, |sums, more| sums.plus(&more.pair_slice(0..more.len()).reshape(shape)?))
             }
             Op::Activate { bits, pool, relu } => {
-                activate(engine, x, Activation { bits, pool: pool.then_some(POOL), relu, ring })
+                activate(engine, x, Activation { bits, pool: pool.then_some(POOL), relu, ring, shares: step.shares })
             }
             Op::Resize => ops::nearest(x, shape[0], shape[1]),
             Op::Subsample => x.gather(shape, |index| {

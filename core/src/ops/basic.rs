@@ -96,8 +96,10 @@ pub fn relu(engine: &mut dyn Engine, x: &Secret, bits: u32) -> Result<Secret> {
     check_operands(engine, &[x])?;
     check_within("the width", bits, 2..=64)?;
     elementwise(engine, x.shape(), |engine, range| {
-        let positive = engine.relu(&x.pair_slice(range), bits, 64)?;
-        engine.widen(&positive, 64, 64)
+        // Selecting in half the bits saves more traffic than widening costs, but takes a round more.
+        let ring = if bits <= 32 && x.len() > TILE { 32 } else { 64 };
+        let positive = engine.relu(&x.pair_slice(range), bits, ring)?;
+        engine.widen(&positive, ring, 64)
     })
 }
 

@@ -50,7 +50,10 @@ pub fn decode_boxes(engine: &mut dyn Engine, anchors: &Secret, offsets: &Secret,
     let n = count(engine, anchors)?;
     ensure!(weights.iter().all(|weight| (1.0..=16.0).contains(weight)), "weights must be from 1 to 16: {weights:?}");
     let inverses = weights.map(|weight| encode_with(1.0 / weight, WEIGHT_FRACTION));
-    let offsets = truncate(engine, &offsets.clone().times_public(|i| inverses[i / n]), WEIGHT_FRACTION)?;
+    let offsets = match weights {
+        [1.0, 1.0, 1.0, 1.0] => offsets.clone(),
+        _ => truncate(engine, &offsets.clone().times_public(|i| inverses[i / n]), WEIGHT_FRACTION)?,
+    };
     let bounds = [[-1024.0, 1024.0], [-16.0, libm::log(1000.0 / 16.0)]].map(|bounds| bounds.map(encode));
     let [moves, growths] = halves(&clamp_each(engine, &offsets, |i| bounds[i / (2 * n)], WIDE_BITS)?);
 

@@ -3,7 +3,7 @@
 //! [`product`] leaves its result in pair form, in a ring only as wide as the values. Residuals are added there for
 //! free. [`activate`] pools and rectifies in that ring, and widens last.
 
-use super::tiles::{TILE, elementwise, fill, pair_holder, ranges, runs, split};
+use super::tiles::{TILE, fill, pair_holder, ranges, runs, split};
 use crate::{Engine, Result, Secret, engine::Tile, fixed::FRACTION, weights::Weights};
 use alloc::vec::Vec;
 use core::ops::Range;
@@ -15,8 +15,8 @@ pub(crate) const MAX_BITS: u32 = 40;
 /// Outputs in a tile of a product.
 const PRODUCT_TILE: usize = 1 << 21;
 
-/// Checking a tile costs as much as 120 patches, so lanes share columns rather than cut tiles shorter than this.
-const SHORTEST_TILE: usize = 1024;
+/// Checking a tile costs about as much as ten patches, so lanes share columns rather than cut tiles shorter than this.
+const SHORTEST_TILE: usize = 128;
 
 /// Tiles of columns start at multiples of this, as packed filters require.
 const COLUMN_STEP: usize = 32;
@@ -53,11 +53,13 @@ pub(crate) struct Activation {
     pub relu: bool,
     /// The ring of the result.
     pub ring: u32,
+    /// Whether the result must be shares. Pair form is cheaper, and does for public weights.
+    pub shares: bool,
 }
 
 /// The ring that holds values of `bits`, and their differences.
 pub(crate) fn narrow_ring(bits: u32) -> u32 {
-    if bits < 32 { 32 } else { MAX_BITS + 2 }
+    (bits + 1).max(32)
 }
 
 /// A fixed-point convolution plus its bias, as `[batch * height, width, outputs]` in pair form in `ring`.
@@ -111,16 +113,17 @@ fn cut(lanes: usize, geometry: &Geometry, outputs: usize) -> (Vec<Range<usize>>,
     (ranges(geometry.bands(), geometry.bands().div_ceil(down)).collect(), columns)
 }
 
-/// Pools, rectifies and widens either form into shares. To be pooled, `x` must be `[height, width, channels]`.
+/// Pools, rectifies and widens either form. To be pooled, `x` must be `[height, width, channels]`.
 pub(crate) fn activate(engine: &mut dyn Engine, x: &Secret, activation: Activation) -> Result<Secret> {
+    let holder = if activation.shares { engine.holder() } else { pair_holder(engine) };
     let Some(pool) = activation.pool else {
-        return elementwise(engine, x.shape(), |engine, range| activation.finish(engine, x.pair_slice(range)));
+        let tiles = split(engine.lanes(), x.len(), 1, TILE).map(|range| (range.clone(), range.len()));
+        return fill(engine, holder, x.shape(), tiles, |engine, range| activation.finish(engine, x.pair_slice(range)));
     };
     let (height, width, channels) = (x.shape[0], x.shape[1], x.shape[2]);
     let (row, pooled_width) = (width * channels, pool.output(width));
     let shape = [pool.output(height), pooled_width, channels];
     let tiles = split(engine.lanes(), shape[0], row, TILE).map(|rows| (rows.clone(), rows.len() * shape[1] * channels));
-    let holder = engine.holder();
     fill(engine, holder, &shape, tiles, |engine, rows| {
         let down = (0..pool.kernel).map(|offset| {
             let picked = runs(x, rows.len(), row, |y| pool.source(rows.start + y, offset, height) * row);
@@ -149,12 +152,17 @@ impl Activation {
     /// Rectifies and widens one tile.
     fn finish(self, engine: &mut dyn Engine, x: Secret) -> Result<Secret> {
         let narrow = narrow_ring(self.bits);
+        let widen = |engine: &mut dyn Engine, x: Secret| match self.shares {
+            true => engine.widen(&x, narrow, self.ring),
+            false if narrow < self.ring => engine.widen_pair(&x, narrow, self.ring),
+            false => Ok(x),
+        };
         if self.relu {
             let positive = engine.relu(&x, self.bits, narrow)?;
-            return engine.widen(&positive, narrow, self.ring);
+            return widen(engine, positive);
         }
         // Only values from zero up can be widened.
         let offset = 1u64 << (narrow - 2);
-        Ok(engine.widen(&x.add_public(|_| offset), narrow, self.ring)?.add_public(|_| offset.wrapping_neg()))
+        Ok(widen(engine, x.add_public(|_| offset))?.add_public(|_| offset.wrapping_neg()))
     }
 }

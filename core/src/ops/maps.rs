@@ -42,7 +42,7 @@ impl Filters {
         let inputs = self.inputs;
         ensure!(geometry.channels == inputs, "filters for {inputs} inputs do not fit shape {:?}", x.shape());
         let sums = product(engine, x, geometry, &self.weights, &self.bias, narrow_ring(bits))?;
-        activate(engine, &sums, Activation { bits, pool: None, relu: false, ring: 64 })
+        activate(engine, &sums, Activation { bits, pool: None, relu: false, ring: 64, shares: true })
     }
 }
 
@@ -51,7 +51,7 @@ impl Filters {
 /// - Range: results of `bits`, from 2 to 40. Fewer than 32 cost less.
 /// - Error: under two units in the last place.
 /// - Cost: the traffic of about one [`multiply`](super::multiply) an output. A server computes the convolution once,
-///   and 120 more patches a tile to check its peers'.
+///   and 9 to 120 more patches a tile to check its peers'.
 /// - Opens: nothing.
 ///
 /// ```
@@ -101,7 +101,7 @@ pub fn max_pool(engine: &mut dyn Engine, x: &Secret, pool: Pool, bits: u32) -> R
     check_within("the width", bits, 2..=MAX_BITS)?;
     let [height, width, _] = axes(x, "a map")?;
     check_window([height, width], pool, pool.kernel / 2)?;
-    activate(engine, x, Activation { bits, pool: Some(pool), relu: false, ring: 64 })
+    activate(engine, x, Activation { bits, pool: Some(pool), relu: false, ring: 64, shares: true })
 }
 
 /// Resizes a map to any size by copying, like PyTorch's `nearest`.

@@ -5,7 +5,7 @@ use alloc::{boxed::Box, vec::Vec};
 use core::ops::Range;
 
 /// Values in a tile of element-wise work: enough to hide a round trip, few enough to stay in cache.
-pub(crate) const TILE: usize = 1 << 17;
+pub(crate) const TILE: usize = 1 << 18;
 
 /// Less work than this is not worth a second lane.
 const SMALLEST_TILE: usize = 1 << 13;

@@ -8,6 +8,49 @@ use crate::{Message, Result};
 use alloc::vec::Vec;
 use malod_kernels::{from_plane, map, to_planes, update};
 
+/// Calls `$lane.$method` with the narrowest word that holds `$ring` bits.
+macro_rules! in_narrowest {
+    ($ring:expr, $lane:ident.$method:ident $arguments:tt) => {
+        match $ring {
+            ..=16 => $lane.$method::<u16> $arguments,
+            17..=32 => $lane.$method::<u32> $arguments,
+            _ => $lane.$method::<u64> $arguments,
+        }
+    };
+}
+
+/// The pair form of a value plus `factor` times the product of the two pairs' `bits`, modulo 2^ring.
+pub struct Carried {
+    half: Vec<u64>,
+    /// Each 0 or 1.
+    bits: Vec<u16>,
+    factor: u64,
+    ring: u32,
+}
+
+impl Carried {
+    /// In `ring`, a value in [0, 2^(from-1)) that is known modulo 2^from, a narrower ring.
+    ///
+    /// The halves add up to 2^from or more exactly when either has its top bit set.
+    pub fn widened(mut half: Vec<u64>, from: u32, ring: u32) -> Self {
+        let bits = map([&half[..]], |[value]| (value >> (from - 1) & 1) as u16);
+        update(&mut half, [], |value, []: [u64; 0]| ((value << (64 - from)) as i64 >> (64 - from)) as u64);
+        Self { half, bits, factor: 1 << from, ring }
+    }
+
+    /// `half` plus `factor` times the integer of a plane in Boolean pair form: s XOR t = s + t - 2st.
+    fn plus_bits(mut half: Vec<u64>, plane: &[u64], factor: u64) -> Self {
+        let bits = from_plane::<u16>(plane, half.len());
+        update(&mut half, [&bits[..]], |value, [bit]| value.add(factor.mul(bit.into())));
+        Self { half, bits, factor: factor.mul(2).wrapping_neg(), ring: 64 }
+    }
+
+    /// The bits of the product that matter.
+    fn product_ring(&self) -> u32 {
+        self.ring.saturating_sub(self.factor.trailing_zeros()).max(1)
+    }
+}
+
 impl Lane {
     /// Whether this server's pair holds B, the half that public values are added to.
     pub fn adds_public(&self) -> bool {
@@ -25,17 +68,13 @@ impl Lane {
         if self.adds_public() {
             keep.iter_mut().for_each(|word| *word = !*word);
         }
-        if ring <= 32 {
-            self.select(from_plane::<u32>(&keep, half.len()), half, ring)
-        } else {
-            self.select(from_plane::<u64>(&keep, half.len()), half, ring)
-        }
+        in_narrowest!(ring, self.select(&keep, half, ring))
     }
 
     /// (s XOR t)(A + B) = sA + tB + t * A(1 - 2s) + s * B(1 - 2t).
-    fn select<R: Ring>(&mut self, bit: Vec<R>, half: &[u64], ring: u32) -> Result<Vec<u64>> {
-        let mask = low_mask(ring);
-        let mut signed = map([half], |[value]| R::narrow(value & mask));
+    fn select<R: Ring + From<bool>>(&mut self, plane: &[u64], half: &[u64], ring: u32) -> Result<Vec<u64>> {
+        let bit = from_plane::<R>(plane, half.len());
+        let mut signed = map([half], |[value]| R::narrow(value));
         let kept = map([&bit[..], &signed], |[bit, value]| bit.mul(value));
         update(&mut signed, [&kept[..]], |value, [kept]| value.sub(kept).sub(kept));
 
@@ -44,37 +83,21 @@ impl Lane {
         let verified = round.finish()?;
         let [bit, signed] = pending.map(|shares| shares.complete(&verified));
 
-        let mut terms = Terms::straddling(half.len()).plus(Terms::pair(kept));
-        terms.add_cross(slices(&bit), slices(&signed));
-        terms.add_cross(slices(&signed), slices(&bit));
-        Ok(map([&self.pair_up(Message::Pair, terms, ring)?[..]], |[value]| value.word()))
-    }
-
-    /// Shares in `ring` of a value in [0, 2^(from-1)) that is known modulo 2^from.
-    ///
-    /// The halves add up to 2^from or more exactly when either has its top bit set.
-    pub fn widen(&mut self, mut half: Vec<u64>, from: u32, ring: u32) -> Result<Shares<u64>> {
-        let mask = low_mask(from.min(ring));
-        if from < ring {
-            let top = map([&half[..]], |[value]| value >> (from - 1) & 1);
-            let both = self.and(&top, ring - from)?;
-            update(&mut half, [&top[..], &both], |value, [top, both]| {
-                (value & mask).wrapping_add(both.wrapping_sub(top) << from)
-            });
-        } else if ring < 64 {
-            update(&mut half, [], |value, []: [u64; 0]| value & mask);
-        }
-        self.share(half, ring)
+        let cross = |own: usize| {
+            map([&bit[own][..], &signed[0], &signed[own], &bit[0]], |[s, b, a, t]: [R; 4]| s.mul(b).add(a.mul(t)))
+        };
+        let selected = self.pair_up(Message::Pair, Terms([kept, cross(2), cross(1)]), ring)?;
+        Ok(map([&selected[..]], |[value]| value.word()))
     }
 
     /// Shares of x / 2^shift, rounded up or down at random, without bias. Offset to be positive, x cannot wrap.
     pub fn truncate(&mut self, mut half: Vec<u64>, shift: u32) -> Result<Shares<u64>> {
         self.shift_right(&mut half, 1 << 62, shift, 64 - shift);
-        let mut shares = self.widen(half, 64 - shift, 64)?;
-        if let Some(first) = self.id.slot(crate::ServerId::ALL[0]) {
-            update(&mut shares[first], [], |value, []: [u64; 0]| value.wrapping_sub(1 << (62 - shift)));
+        let mut carried = Carried::widened(half, 64 - shift, 64);
+        if self.adds_public() {
+            update(&mut carried.half, [], |value, []: [u64; 0]| value.sub(1 << (62 - shift)));
         }
-        Ok(shares)
+        self.carry_into_shares(carried)
     }
 
     /// (x + offset) / 2^shift modulo 2^ring, with no message: floor(A / 2^shift) + ceil(B / 2^shift).
@@ -85,33 +108,50 @@ impl Lane {
 
     /// Shares of x mod 2^bits: the halves' low bits, less their exact carry.
     pub fn low_bits(&mut self, mut half: Vec<u64>, bits: u32) -> Result<Shares<u64>> {
-        let carry = self.carry(&to_planes(&half, bits as usize), half.len())?;
-        let carry = self.integers(from_plane(&carry, half.len()), 64 - bits)?;
-        let mask = low_mask(bits);
-        update(&mut half, [&carry[..]], |value, [carry]| (value & mask).wrapping_sub(carry << bits));
-        self.share(half, 64)
+        let (carry, mask) = (self.carry(&to_planes(&half, bits as usize), half.len())?, low_mask(bits));
+        update(&mut half, [], |value, []: [u64; 0]| value & mask);
+        self.carry_into_shares(Carried::plus_bits(half, &carry, !mask))
     }
 
-    /// Bits in Boolean pair form as integers in arithmetic pair form: s XOR t = s + t - 2st.
-    pub fn integers(&mut self, mut bit: Vec<u64>, ring: u32) -> Result<Vec<u64>> {
-        let both = self.and(&bit, ring)?;
-        update(&mut bit, [&both[..]], |bit, [both]| bit.wrapping_sub(both << 1));
-        Ok(bit)
+    /// Shares of the integers 0 and 1, from `len` bits of a plane in Boolean pair form.
+    pub fn integers(&mut self, plane: &[u64], len: usize) -> Result<Shares<u64>> {
+        self.carry_into_shares(Carried::plus_bits(alloc::vec![0; len], plane, 1))
     }
 
-    /// One pair's bit times the other's, in pair form.
-    fn and(&mut self, bit: &[u64], ring: u32) -> Result<Vec<u64>> {
-        match ring {
-            ..=16 => self.and_in::<u16>(bit, ring),
-            17..=32 => self.and_in::<u32>(bit, ring),
-            _ => self.and_in::<u64>(bit, ring),
-        }
+    /// Two rounds: the bits become shares; then their product does, and the value with it.
+    pub fn carry_into_shares(&mut self, carried: Carried) -> Result<Shares<u64>> {
+        in_narrowest!(carried.product_ring(), self.carry_into_shares_in(carried))
     }
 
-    fn and_in<R: Ring>(&mut self, bit: &[u64], ring: u32) -> Result<Vec<u64>> {
-        let shares = self.reshare(Message::Share, Terms::pair(map([bit], |[bit]| R::narrow(bit))), ring)?;
-        let mut terms = Terms::straddling(bit.len());
-        terms.add_cross(slices(&shares), slices(&shares));
-        Ok(map([&self.pair_up(Message::Pair, terms, ring)?[..]], |[both]| both.word()))
+    /// Two rounds: the bits become shares, and their product pair form.
+    pub fn carry_into_pair(&mut self, carried: Carried) -> Result<Vec<u64>> {
+        in_narrowest!(carried.product_ring(), self.carry_into_pair_in(carried))
     }
+
+    fn carry_into_shares_in<R: Ring>(&mut self, carried: Carried) -> Result<Shares<u64>> {
+        let (terms, ring, factor) = (self.product_of_bits::<R>(&carried)?, carried.product_ring(), carried.factor);
+        let mut round = self.round(Message::Product);
+        let (both, value) = (round.reshare(terms, ring), round.reshare(Terms::pair(carried.half), carried.ring));
+        let verified = round.finish()?;
+        let mut shares = value.complete(&verified);
+        shares.iter_mut().zip(both.complete(&verified)).for_each(|(share, both)| add_times(share, &both, factor));
+        Ok(shares)
+    }
+
+    fn carry_into_pair_in<R: Ring>(&mut self, mut carried: Carried) -> Result<Vec<u64>> {
+        let terms = self.product_of_bits::<R>(&carried)?;
+        let both = self.pair_up(Message::Pair, terms, carried.product_ring())?;
+        add_times(&mut carried.half, &both, carried.factor);
+        Ok(carried.half)
+    }
+
+    fn product_of_bits<R: Ring>(&mut self, carried: &Carried) -> Result<Terms<R>> {
+        let bits = Terms::pair(map([&carried.bits[..]], |[bit]| R::narrow(bit.into())));
+        let shares = self.reshare(Message::Share, bits, carried.product_ring())?;
+        Ok(Terms::cross(slices(&shares), slices(&shares)))
+    }
+}
+
+fn add_times<R: Ring>(sums: &mut [u64], addends: &[R], factor: u64) {
+    update(sums, [addends], |sum, [addend]| sum.add(addend.word().mul(factor)));
 }

@@ -25,7 +25,7 @@ pub struct Adder {
 impl Adder {
     /// Small tensors wait on rounds, large ones on bytes.
     pub fn for_len(len: usize) -> Self {
-        Self { digit: if len <= 1 << 13 { 4 } else { 3 }, tree: len <= 1 << 15 }
+        Self { digit: if len <= 1 << 16 { 4 } else { 3 }, tree: len <= 1 << 17 }
     }
 }
 
@@ -60,13 +60,10 @@ impl Lane {
             let code = |k: usize| slices(&codes).map(|part| &part[(first + k - 1) * words..][..words]);
             // The sum of A's T_k times B's T_l over all k + l in `sums`.
             let convolution = |sums: [usize; 2]| {
-                let mut terms = Terms::straddling(words);
-                for (k, l) in (1..=max).flat_map(|k| (1..=max).map(move |l| (k, l))) {
-                    if sums.contains(&(k + l)) {
-                        terms.add_cross(code(k), code(l));
-                    }
-                }
-                terms
+                let pairs = (1..=max).flat_map(|k| (1..=max).map(move |l| (k, l)));
+                let mut pairs = pairs.filter(|(k, l)| sums.contains(&(k + l))).map(|(k, l)| (code(k), code(l)));
+                let (own, other) = pairs.next().expect("some digits have such a sum");
+                pairs.fold(Terms::cross(own, other), |sum, (own, other)| sum.plus_cross(own, other))
             };
             spans.push(Span {
                 generate: convolution([max + 1, max + 2]),

@@ -2,16 +2,17 @@
 //!
 //! For each block of eight boxes and each of the 256 ways in which they may still be alive, a table holds which
 //! boxes the block would spare. Tables do not depend on one another, so only choosing an entry is sequential:
-//! five rounds a block.
+//! three rounds a block.
 
 use super::{
     Server,
     jmp::Lane,
-    ring::{Bits, Ring, Shares, Terms, accumulate, half, slices},
+    ring::{Bits, Shares, Terms, accumulate, half, slices},
 };
 use crate::{Message, Result, Secret, ServerId};
-use alloc::vec;
+use alloc::{vec, vec::Vec};
 use core::array;
+use malod_kernels::to_planes;
 
 /// Boxes in a block.
 pub const BLOCK: usize = 8;
@@ -35,27 +36,22 @@ impl Server {
             rows[(i * count + group) * words + j / 64].0 |= (overlaps[pair / 64] >> (pair % 64) & 1) << (j % 64);
         }
         let rows = lane.reshare(Message::Digits, Terms::pair(rows), 64)?;
-        // The lowest bits of arithmetic shares are Boolean shares of the lowest bit.
-        let mut alive: Shares<Bits> = array::from_fn(|slot| {
-            let mut set = vec![Bits(0); count * words];
-            for ((group, i), valid) in members().zip(&valid.parts[slot]) {
-                set[group * words + i / 64].0 |= (valid & 1) << (i % 64);
-            }
-            set
-        });
+        // The lowest bits of arithmetic halves are Boolean halves of the lowest bit.
+        let mut alive = vec![Bits(0); count * words];
+        for ((group, i), valid) in members().zip(half(slices(&valid.parts))) {
+            alive[group * words + i / 64].0 |= (valid & 1) << (i % 64);
+        }
 
         for first in (0..boxes).step_by(STRETCH) {
             let blocks = (boxes - first).min(STRETCH).div_ceil(BLOCK);
             let stretch = Stretch { first, blocks, count, words, skipped: first / 64 };
-            let tables = lane.tables(&stretch, &rows)?;
+            let tables = half(slices(&lane.tables(&stretch, &rows)?));
             for block in 0..blocks {
                 lane.resolve(&stretch, block, &tables, &mut alive)?;
             }
         }
-        let alive = half(slices(&alive));
-        let kept = members().map(|(group, i)| alive[group * words + i / 64].0 >> (i % 64) & 1).collect();
-        let kept = lane.integers(kept, 64)?;
-        let kept = lane.share(kept, 64)?;
+        let kept: Vec<_> = members().map(|(group, i)| alive[group * words + i / 64].0 >> (i % 64)).collect();
+        let kept = lane.integers(&to_planes(&kept, 1)[0], kept.len())?;
         Ok(self.flat(kept))
     }
 }
@@ -98,42 +94,34 @@ impl Lane {
     }
 
     /// Looks up a block's entry by the boxes of it that are alive, and keeps alive only whom that spares.
-    fn resolve(
-        &mut self,
-        stretch: &Stretch,
-        block: usize,
-        tables: &Shares<Bits>,
-        alive: &mut Shares<Bits>,
-    ) -> Result<()> {
+    ///
+    /// The index s XOR t and the tables are in pair form. The pair that holds s shares its half of the entries at
+    /// s XOR p for every p, and the other shares whether p is t; and the same the other way round.
+    fn resolve(&mut self, stretch: &Stretch, block: usize, tables: &[Bits], alive: &mut [Bits]) -> Result<()> {
         const SET: usize = PATTERNS / 64;
         let (&Stretch { first, blocks, count, words, skipped }, width) = (stretch, stretch.width());
-        // As [member][group][pattern]: whether the pattern is right about that member. Then about all of them.
-        let states = build(BLOCK * count * SET, |slot, i| {
-            spread(&alive[slot][i / SET % count * words..], first + block * BLOCK + i / (count * SET))
-        });
-        let mut matches = self.plus_public(states, |i| {
-            (0..64).fold(0, |word, bit| word | (!(i % SET * 64 + bit) as u64 >> (i / (count * SET)) & 1) << bit)
-        });
-        while matches[0].len() > count * SET {
-            let upper = matches.each_mut().map(|part| part.split_off(part.len() / 2));
-            matches = self.and_gate(&matches, &upper)?;
-        }
-
-        let entry = count * width;
-        let chosen = build(PATTERNS * entry, |slot, i| spread(&matches[slot][i % entry / width * SET..], i / entry));
-        let entries = build(PATTERNS * entry, |slot, i| tables[slot][(i / entry * blocks + block) * entry + i % entry]);
-        let spared = Terms::bilinear(slices(&chosen), slices(&entries), |chosen, entries| {
-            let sum =
-                |word| (word..chosen.len()).step_by(entry).fold(Bits(0), |sum, i| sum.add(chosen[i].mul(entries[i])));
-            (0..entry).map(sum).collect()
-        });
-        let spared = self.reshare(Message::And, spared, 64)?;
-
+        let (entry, lead) = (count * width, first + block * BLOCK);
+        let own = |group: usize| (alive[group * words + lead / 64].0 >> (lead % 64)) as usize % PATTERNS;
         let place = |i: usize| i / width * words + skipped + i % width;
-        let survivors = self.and_gate(&build(entry, |slot, i| alive[slot][place(i)]), &spared)?;
-        for (alive, survivors) in alive.iter_mut().zip(survivors) {
-            survivors.into_iter().enumerate().for_each(|(i, word)| alive[place(i)] = word);
-        }
+        let chosen = (0..count * SET).map(|i| Bits(u64::from(own(i / SET) / 64 == i % SET) << (own(i / SET) % 64)));
+        let entries = (0..PATTERNS * entry)
+            .map(|i| tables[(((i / entry) ^ own(i % entry / width)) * blocks + block) * entry + i % entry]);
+        let halves = [chosen.collect(), entries.collect(), (0..entry).map(|i| alive[place(i)]).collect()];
+        let mut round = self.round(Message::Digits);
+        let pending = halves.map(|half| round.reshare(Terms::pair(half), 64));
+        let verified = round.finish()?;
+        let [chosen, entries, before] = pending.map(|shares| shares.complete(&verified));
+
+        let chosen = build(PATTERNS * entry, |slot, i| spread(&chosen[slot][i % entry / width * SET..], i / entry));
+        let (chosen, entries) = (slices(&chosen), slices(&entries));
+        let spared = Terms::cross(chosen, entries).plus_cross(entries, chosen).0.map(|term| {
+            let mut sum = Vec::new();
+            term.chunks(entry).for_each(|pattern| accumulate(&mut sum, pattern.to_vec()));
+            sum
+        });
+        let spared = self.reshare(Message::And, Terms(spared), 64)?;
+        let after = self.pair_up(Message::And, Terms::product(slices(&before), slices(&spared)), 64)?;
+        after.into_iter().enumerate().for_each(|(i, word)| alive[place(i)] = word);
         Ok(())
     }
 

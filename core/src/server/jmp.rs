@@ -1,22 +1,22 @@
 //! Joint message passing: one server sends, another vouches in the same round, and the receiver checks.
 //!
 //! Received bytes are private to this module. A round gives them up, through a [`Verified`] or as the result of
-//! [`Round::pass_with_vouchers`], only once all its checks have passed.
+//! [`Round::pass_to_mates`], only once all its checks have passed.
 
 use super::{
     Traffic,
     keys::{self, DIGEST, Hash, Keys},
-    ring::Ring,
+    ring::{Ring, accumulate},
 };
 use crate::{Error, Link, Message, Result, ServerId};
 use alloc::{boxed::Box, sync::Arc, vec, vec::Vec};
-use bytemuck::{cast_slice, cast_vec, pod_collect_to_vec};
+use bytemuck::{cast, cast_slice, cast_vec};
 use core::{
     array,
     ops::Range,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
-use malod_kernels::{pack, unpack};
+use malod_kernels::{map, pack, unpack, update};
 
 /// One thread's share of a server: its own link, keys and buffers.
 pub struct Lane {
@@ -131,30 +131,33 @@ impl<'a> Round<'a> {
         self.finish_and(|_| Ok(()))
     }
 
-    /// A round in which each server passes `message` to its mate, and the other two vouch by a linear check.
+    /// A round in which each server passes `message` to its mate and gets `len` words back, under a linear check.
     ///
-    /// `vouchers` are for the servers 2 and 3 away. `accept` gets the mate's message and the sum of its vouchers.
-    pub fn pass_with_vouchers(
+    /// `vouchers`, which may be empty, are for the servers 2 and 3 away. `accept` gets the mate's message and the sum
+    /// of its vouchers.
+    pub fn pass_to_mates(
         mut self,
         message: &[u64],
-        vouchers: [&[u64]; 2],
-        width: usize,
+        len: usize,
+        [near, far]: [&[u64]; 2],
         accept: impl FnOnce(&[u64], Vec<u64>) -> bool,
     ) -> Result<Vec<u64>> {
         let (id, kind) = (self.lane.id, self.kind);
-        let tickets = [(1, message), (2, vouchers[0]), (3, vouchers[1])].map(|(offset, words)| {
-            self.send(id ^ offset, words, width);
-            self.expect(id ^ offset, words.len(), width)
+        let tickets = [(1, message, len), (2, near, near.len()), (3, far, far.len())].map(|(offset, words, len)| {
+            self.send(id ^ offset, words, size_of::<u64>());
+            self.expect(id ^ offset, len, size_of::<u64>())
         });
-        let mut received = Vec::new();
+        let (mut received, mut vouched) = (Vec::new(), Vec::new());
         self.finish_and(|lane| {
-            let [message, mut vouched, second] = tickets.map(|ticket| decode::<u64>(&lane.inbox, &ticket));
-            super::ring::accumulate(&mut vouched, second);
-            if !accept(&message, vouched) {
-                return Err(Error::Cheating { kind, sender: id ^ 1, vouchers: vec![id ^ 2, id ^ 3], receiver: id });
-            }
-            received = message;
-            Ok(())
+            add(&mut received, &lane.inbox, &tickets[0]);
+            tickets[1..].iter().for_each(|ticket| add(&mut vouched, &lane.inbox, ticket));
+            let vouchers = if vouched.is_empty() { Vec::new() } else { vec![id ^ 2, id ^ 3] };
+            accept(&received, vouched).then_some(()).ok_or(Error::Cheating {
+                kind,
+                sender: id ^ 1,
+                vouchers,
+                receiver: id,
+            })
         })?;
         Ok(received)
     }
@@ -200,8 +203,9 @@ impl<'a> Round<'a> {
 pub struct Verified<'a>(&'a [Vec<u8>; 3]);
 
 impl Verified<'_> {
-    pub fn read<R: Ring>(&self, ticket: &Ticket) -> Vec<R> {
-        decode(self.0, ticket)
+    /// Adds a message to `sum`, where an empty vector stands for zeros.
+    pub fn add_to<R: Ring>(&self, sum: &mut Vec<R>, ticket: &Ticket) {
+        add(sum, self.0, ticket);
     }
 }
 
@@ -213,7 +217,13 @@ fn encode<R: Ring>(value: &[R], width: usize, out: &mut Vec<u8>) {
     if width == size_of::<R>() { out.extend_from_slice(cast_slice(value)) } else { pack(cast_slice(value), width, out) }
 }
 
-fn decode<R: Ring>(inbox: &[Vec<u8>; 3], ticket: &Ticket) -> Vec<R> {
+fn add<R: Ring>(sum: &mut Vec<R>, inbox: &[Vec<u8>; 3], ticket: &Ticket) {
     let bytes = bytes(inbox, ticket);
-    if ticket.width == size_of::<R>() { pod_collect_to_vec(bytes) } else { cast_vec(unpack(bytes, ticket.width)) }
+    if ticket.width < size_of::<R>() {
+        accumulate(sum, cast_vec(unpack(bytes, ticket.width)));
+    } else if sum.is_empty() {
+        *sum = map([cast_slice::<u8, R::Bytes>(bytes)], |[element]| cast(element));
+    } else {
+        update(sum, [cast_slice::<u8, R::Bytes>(bytes)], |sum, [element]| sum.add(cast(element)));
+    }
 }

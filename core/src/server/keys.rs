@@ -6,9 +6,9 @@ use aes::{
     Aes128, Block,
     cipher::{BlockCipherEncrypt, KeyInit},
 };
-use alloc::{vec, vec::Vec};
-use bytemuck::cast_slice_mut;
-use core::array;
+use alloc::vec::Vec;
+use bytemuck::{cast_slice, cast_slice_mut};
+use core::{array, ops::Range};
 use polyval::{Polyval, universal_hash::UniversalHash};
 use rand_core::CryptoRng;
 use sha3::{Digest, Sha3_256};
@@ -100,6 +100,16 @@ fn common_slots(id: ServerId, peer: usize) -> [usize; 2] {
     slots
 }
 
+/// Blocks of a mask that are made at once: they stay in the first-level cache, and fill the cipher's batches.
+const PIECE: usize = 960;
+
+/// A mask that has yet to be expanded.
+#[derive(Clone, Copy)]
+pub struct Mask {
+    slot: usize,
+    draw: u64,
+}
+
 /// One lane's keys. The ciphers and hashes wipe themselves when dropped.
 pub struct Keys {
     id: ServerId,
@@ -122,23 +132,36 @@ impl Keys {
         }
     }
 
-    /// The next mask under `key`: AES-128 in counter mode. All four servers must ask; the one that lacks the key
-    /// gets an empty vector.
-    pub fn draw<R: Ring>(&mut self, key: ServerId, len: usize) -> Vec<R> {
+    /// Names the next mask under `key`. All four servers must ask; the one that lacks the key gets none.
+    pub fn reserve(&mut self, key: ServerId) -> Option<Mask> {
         self.draws += 1;
-        let Some(slot) = self.id.slot(key) else { return Vec::new() };
-        let mut mask = vec![R::zeroed(); len.next_multiple_of(16 / size_of::<R>())];
-        let mut counter = u128::from(self.draws) << 64;
-        // Counters are encrypted while they are still in the first-level cache.
-        for blocks in cast_slice_mut::<R, [u8; 16]>(&mut mask).chunks_mut(1024) {
-            for block in &mut *blocks {
-                *block = counter.to_le_bytes();
-                counter += 1;
-            }
-            self.ciphers[slot].encrypt_blocks(Block::cast_slice_from_core_mut(blocks));
+        Some(Mask { slot: self.id.slot(key)?, draw: self.draws })
+    }
+
+    /// Gives `take` the first `len` elements of a mask, a piece at a time: AES-128 in counter mode.
+    pub fn stream<R: Ring>(&self, mask: Option<Mask>, len: usize, mut take: impl FnMut(Range<usize>, &[R])) {
+        let Some(Mask { slot, draw }) = mask else { return };
+        let (mut piece, step) = ([[0u64; 2]; PIECE], 16 * PIECE / size_of::<R>());
+        for (index, start) in (0..len).step_by(step).enumerate() {
+            let at = start..len.min(start + step);
+            let blocks = &mut piece[..(at.len() * size_of::<R>()).div_ceil(16)];
+            blocks.iter_mut().zip((index * PIECE) as u64..).for_each(|(block, counter)| *block = [counter, draw]);
+            self.ciphers[slot].encrypt_blocks(Block::cast_slice_from_core_mut(cast_slice_mut(blocks)));
+            take(at.clone(), &cast_slice(blocks)[..at.len()]);
         }
-        mask.truncate(len);
-        mask
+    }
+
+    /// A whole mask, or an empty vector.
+    pub fn expand<R: Ring>(&self, mask: Option<Mask>, len: usize) -> Vec<R> {
+        let mut whole = Vec::with_capacity(mask.map_or(0, |_| len));
+        self.stream(mask, len, |_, piece| whole.extend_from_slice(piece));
+        whole
+    }
+
+    /// Reserves a mask and expands it.
+    pub fn draw<R: Ring>(&mut self, key: ServerId, len: usize) -> Vec<R> {
+        let mask = self.reserve(key);
+        self.expand(mask, len)
     }
 
     /// POLYVAL of a message from `sender`, under the key that it lacks. It never sees such a digest, and the

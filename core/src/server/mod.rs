@@ -12,7 +12,7 @@ mod primitives;
 mod reshare;
 mod ring;
 pub(crate) mod top_k;
-mod weighted;
+pub(crate) mod weighted;
 
 use crate::{
     Error, Holder, Link, Message, Result, Secret, ServerId, Task, Workers,
@@ -30,7 +30,7 @@ use ring::{Shares, Terms};
 const PROTOCOL: &[u8] = b"malod protocol 1";
 
 /// Values in a tile of top-k or NMS: a whole number of 64-bit words.
-pub(crate) const TILE: usize = 1 << 17;
+pub(crate) const TILE: usize = 1 << 18;
 
 /// What a server has sent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -93,6 +93,7 @@ impl Server {
     ///
     /// Values shared in fewer than eight bytes are right only in those low bytes.
     pub fn input(&mut self, parcel: &Parcel) -> Result<Secret> {
+        ensure!(!parcel.is_public(), "an input must be shared");
         self.compare_copies(&parcel.digests())?;
         Ok(parcel.reader()(parcel.len()))
     }

@@ -1,16 +1,18 @@
 //! The engine's primitives, on shares.
 
 use super::{
-    Server, keys,
+    Server,
+    arithmetic::Carried,
+    keys,
     ring::{Terms, slices},
 };
 use crate::{
-    Holder, Message, Result, Secret,
+    Error, Holder, Message, Result, Secret,
     engine::{Group, Job, Primitives, Tile},
     weights::Weights,
 };
 use alloc::{borrow::Cow, vec, vec::Vec};
-use malod_kernels::{from_plane, gemm};
+use malod_kernels::gemm;
 
 impl Primitives for Server {
     fn holder(&self) -> Holder {
@@ -53,8 +55,7 @@ impl Primitives for Server {
     fn is_negative(&mut self, x: &Secret, bits: u32) -> Result<Secret> {
         let lane = self.lane();
         let sign = lane.negative(&half(x), bits)?;
-        let sign = lane.integers(from_plane(&sign, x.len()), 64)?;
-        let shares = lane.share(sign, 64)?;
+        let shares = lane.integers(&sign, x.len())?;
         Ok(self.flat(shares))
     }
 
@@ -64,14 +65,30 @@ impl Primitives for Server {
     }
 
     fn widen(&mut self, x: &Secret, from: u32, ring: u32) -> Result<Secret> {
-        let shares = self.lane().widen(half(x).into_owned(), from, ring)?;
+        let (lane, half) = (self.lane(), half(x).into_owned());
+        let shares = if from < ring {
+            lane.carry_into_shares(Carried::widened(half, from, ring))
+        } else {
+            lane.share(half, ring)
+        }?;
         Ok(self.flat(shares))
     }
 
+    fn widen_pair(&mut self, x: &Secret, from: u32, ring: u32) -> Result<Secret> {
+        let half = self.lane().carry_into_pair(Carried::widened(half(x).into_owned(), from, ring))?;
+        Ok(self.flat_pair(half))
+    }
+
     fn convolve(&mut self, x: &Secret, weights: &Weights, tile: &Tile, shift: u32, ring: u32) -> Result<Secret> {
-        weights.holder.eq(&self.holder()).then_some(()).ok_or(crate::Error::ForeignShares)?;
-        let (lane, shift) = (self.lane(), shift + tile.geometry.method.extra_bits());
-        let mut half = lane.weighted(slices(&x.parts), &weights.filters, tile, ring + shift)?;
+        let (holder, shift) = (self.holder(), shift + tile.geometry.method.extra_bits());
+        let lane = self.lane();
+        let mut half = if weights.public {
+            let parts: Vec<_> = x.parts[usize::from(x.holder == holder)..].iter().map(Vec::as_slice).collect();
+            lane.publicly_weighted(&parts, &weights.filters[0], tile, ring + shift)?
+        } else {
+            (weights.holder == holder).then_some(()).ok_or(Error::ForeignShares)?;
+            lane.weighted(slices(&x.parts), &weights.filters, tile, ring + shift)?
+        };
         lane.shift_right(&mut half, 0, shift, ring);
         Ok(self.flat_pair(half))
     }

@@ -5,7 +5,7 @@
 
 use super::{
     jmp::{Lane, Round, Route, Ticket, Verified},
-    ring::{Ring, Shares, Terms, accumulate},
+    ring::{Ring, Shares, Terms, accumulate, low_mask},
 };
 use crate::{Message, Result, ServerId};
 use alloc::vec::Vec;
@@ -25,7 +25,7 @@ pub struct Pending<R, const N: usize> {
 impl<R: Ring, const N: usize> Pending<R, N> {
     pub fn complete(mut self, verified: &Verified) -> [Vec<R>; N] {
         for (sum, ticket) in &self.awaited {
-            accumulate(&mut self.sums[*sum], verified.read(ticket));
+            verified.add_to(&mut self.sums[*sum], ticket);
         }
         self.sums
     }
@@ -53,20 +53,28 @@ impl Round<'_> {
     ) -> Pending<R, N> {
         let mut pending = Pending { sums: [const { Vec::new() }; N], awaited: Vec::new() };
         let (id, turn) = (self.lane.id, 2 * usize::from(self.lane.swapped));
+        // The sender keeps just the bits that it sends, so that all holders of a share agree on its whole word.
+        let (width, sent) = (R::wire(ring), low_mask(8 * R::wire(ring) as u32));
         for (mut term, routes) in terms.0.into_iter().zip(ROUTES).filter(|(term, _)| !term.is_empty()) {
             let len = term.len();
             for roles in routes {
                 let [sender, voucher, receiver] = roles.map(|role| ServerId::ALL[role] ^ turn);
                 let route = Route { sender, voucher, receiver };
-                let mask = self.lane.keys.draw::<R>(receiver, len);
-                let mut masked = Vec::new();
-                if id == sender || id == voucher {
-                    masked = mem::take(&mut term);
-                    update(&mut masked, [&mask[..]], |term, [mask]| term.sub(mask));
-                }
-                let [for_mask, for_masked] = place(route);
-                pending.awaited.extend(for_masked.zip(self.pass(route, &masked, len, R::wire(ring))));
-                pending.add(for_mask, mask);
+                let (mask, [for_mask, for_masked]) = (self.lane.keys.reserve(receiver), place(route));
+                let mut masked = if id == sender || id == voucher { mem::take(&mut term) } else { Vec::new() };
+                let mut sum = for_mask.map(|sum| &mut pending.sums[sum]);
+                sum.iter_mut().for_each(|sum| sum.reserve_exact(len - sum.len()));
+                self.lane.keys.stream::<R>(mask, len, |at, mask| {
+                    if let Some(term) = masked.get_mut(at.clone()) {
+                        update(term, [mask], |term, [mask]| R::narrow(term.sub(mask).word() & sent));
+                    }
+                    match &mut sum {
+                        Some(sum) if sum.len() < len => sum.extend_from_slice(mask),
+                        Some(sum) => update(&mut sum[at], [mask], |sum, [mask]| sum.add(mask)),
+                        None => {}
+                    }
+                });
+                pending.awaited.extend(for_masked.zip(self.pass(route, &masked, len, width)));
                 pending.add(for_masked, masked);
             }
         }

@@ -8,6 +8,9 @@ use malod_kernels::{map, update};
 const _: () = assert!(cfg!(target_endian = "little"), "words travel as they lie in memory");
 
 pub trait Ring: Pod + Send + Sync {
+    /// An element as it lies in a message, at any address.
+    type Bytes: Pod;
+
     fn add(self, other: Self) -> Self;
     fn sub(self, other: Self) -> Self;
     fn mul(self, other: Self) -> Self;
@@ -23,6 +26,8 @@ pub trait Ring: Pod + Send + Sync {
 macro_rules! ring {
     ($type:ty, $add:expr, $sub:expr, $mul:expr, $narrow:expr, $word:expr) => {
         impl Ring for $type {
+            type Bytes = [u8; size_of::<$type>()];
+
             #[inline(always)]
             fn add(self, other: Self) -> Self {
                 $add(self, other)
@@ -106,9 +111,11 @@ impl<R: Ring> Terms<R> {
         ])
     }
 
-    /// The terms of an element-wise product of shares.
-    pub fn product(x: [&[R]; 3], y: [&[R]; 3]) -> Self {
-        Self::bilinear(x, y, |x, y| map([x, y], |[x, y]| x.mul(y)))
+    /// The terms of an element-wise product of shares: those of [`Self::bilinear`], each in one pass.
+    pub fn product([x1, x2, x3]: [&[R]; 3], [y1, y2, y3]: [&[R]; 3]) -> Self {
+        let of_sums = |factors| map(factors, |[a, b, c, d]: [R; 4]| a.add(b).mul(c.add(d)));
+        let of_differences = map([x2, x1, y1, y2], |[a, b, c, d]| a.sub(b).mul(c.sub(d)));
+        Self([of_sums([x2, x3, y2, y3]), of_sums([x1, x3, y1, y3]), of_differences])
     }
 
     /// A value in pair form.
@@ -116,16 +123,18 @@ impl<R: Ring> Terms<R> {
         Self([half, Vec::new(), Vec::new()])
     }
 
-    /// Zero, ready for [`Self::add_cross`].
-    pub fn straddling(len: usize) -> Self {
-        Self([Vec::new(), alloc::vec![R::zeroed(); len], alloc::vec![R::zeroed(); len]])
+    /// This pair's half of `own` times the other pair's half of `other`, both just shared from pair form.
+    /// The other pair's call must mirror this one, so that both mean the same product.
+    pub fn cross(own: [&[R]; 3], other: [&[R]; 3]) -> Self {
+        let term = |slot: usize| map([own[slot], other[0]], |[a, b]| a.mul(b));
+        Self([Vec::new(), term(2), term(1)])
     }
 
-    /// Adds this pair's half of `own` times the other pair's half of `other`, both just shared from pair form.
-    /// The other pair's call must mirror this one, so that both mean the same product.
-    pub fn add_cross(&mut self, own: [&[R]; 3], other: [&[R]; 3]) {
+    /// Adds another such product.
+    pub fn plus_cross(mut self, own: [&[R]; 3], other: [&[R]; 3]) -> Self {
         update(&mut self.0[1], [own[2], other[0]], |sum, [a, b]| sum.add(a.mul(b)));
         update(&mut self.0[2], [own[1], other[0]], |sum, [a, b]| sum.add(a.mul(b)));
+        self
     }
 
     pub fn plus(mut self, other: Self) -> Self {

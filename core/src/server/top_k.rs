@@ -14,7 +14,7 @@ use core::ops::Range;
 use malod_kernels::{from_plane, update};
 
 /// Comparisons that one batch may spend on extra pivots, which save rounds.
-pub const COMPARISONS: usize = 1 << 14;
+pub const COMPARISONS: usize = 1 << 16;
 
 impl Server {
     pub(super) fn rank(&mut self, table: &Secret, groups: &[Group], bits: u32) -> Result<Secret> {
@@ -57,8 +57,9 @@ pub fn select(groups: &[Group], mut less: impl FnMut(&[[usize; 2]]) -> Result<Ve
     let mut runs: Vec<_> = ranges(groups).zip(kept.clone().map(|kept| kept.end)).collect();
     loop {
         runs.retain(|(run, limit)| run.len() > 1 && run.start < *limit);
-        let Some(pivots) = COMPARISONS.checked_div(runs.iter().map(|(run, _)| run.len()).sum()) else { break };
-        let pivots = pivots.max(1);
+        let Some(longest) = runs.iter().map(|(run, _)| run.len()).max() else { break };
+        let cost = |pivots: usize| runs.iter().map(|(run, _)| comparisons(run.len(), pivots)).sum::<usize>();
+        let pivots = (2..=longest).take_while(|&pivots| cost(pivots) <= COMPARISONS).last().unwrap_or(1);
         let pairs = |run: &Range<usize>| (0..run.len()).flat_map(|i| (0..i.min(pivots)).map(move |pivot| [i, pivot]));
         let asked = runs.iter().flat_map(|(run, _)| pairs(run).map(|pair| pair.map(|i| order[run.start + i])));
         let mut answers = less(&asked.collect::<Vec<_>>())?.into_iter();
@@ -83,6 +84,12 @@ pub fn select(groups: &[Group], mut less: impl FnMut(&[[usize; 2]]) -> Result<Ve
         }
     }
     Ok(kept.flatten().map(|place| order[place]).collect())
+}
+
+/// Each key meets the pivots before it.
+fn comparisons(len: usize, pivots: usize) -> usize {
+    let pivots = pivots.min(len);
+    pivots * (len - pivots) + pivots * (pivots - 1) / 2
 }
 
 fn ranges(groups: &[Group]) -> impl Iterator<Item = Range<usize>> + Clone {
@@ -121,7 +128,7 @@ impl Lane {
             }
             let verified = round.finish()?;
             if let Some((slot, ticket)) = id.slot(blind).zip(ticket) {
-                accumulate(&mut assembled, verified.read(&ticket));
+                verified.add_to(&mut assembled, &ticket);
                 fresh[slot] = assembled;
             }
             shares = fresh;

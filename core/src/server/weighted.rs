@@ -1,25 +1,52 @@
 //! Products with weights, at one matrix product a server.
 //!
 //! Server i computes (x[i^2] + x[i^3])(y[i^1] + y[i^3]) and sends it, masked, to its mate. No second server knows
-//! that term, but each of the other three knows a part, so together they can check 40 random sums of its rows
+//! that term, but each of the other three knows a part, so together they can check random sums of its rows
 //! (Freivalds). The sums come from the key that the sender lacks. `docs/security.md` has the argument.
 
 use super::{
     jmp::Lane,
-    ring::{Ring, accumulate, low_mask},
+    ring::{Ring, accumulate},
 };
 use crate::{Message, Result, ServerId, engine::Tile};
 use alloc::vec::Vec;
-use malod_kernels::{Filter, Geometry, PROJECTIONS, convolve, project, unpatch, update};
+use core::ops::Range;
+use malod_kernels::{Filter, Geometry, convolve, project, unpatch, update};
 
-/// The randomness of one sender's message.
-struct Draws {
-    /// Hides the term from the mate; the other pair adds it back.
-    mask: Vec<u64>,
-    /// Which rows go into each sum. Unknown to the sender.
-    selectors: Vec<u64>,
-    /// Hides each voucher from the mate, and cancels in their sum.
-    pad: Vec<u64>,
+/// A forged product passes with a probability of at most two to the minus this.
+const SOUNDNESS: u32 = 40;
+
+/// Mates split a product with public weights if each output takes this many multiply-adds.
+const WORTH_SPLITTING: usize = 160;
+
+/// The sums that check a product which matters modulo 2^ring. It is computed and sent in all 64 bits, so an error
+/// that matters survives a random factor but for one chance in 2^(65 - ring).
+pub fn sums_for(ring: u32) -> usize {
+    SOUNDNESS.div_ceil(65 - ring) as usize
+}
+
+/// The bands that the first and the second server of a pair compute with public weights, if they split them.
+pub fn split_between_mates(Tile { geometry, bands, .. }: &Tile) -> Option<[Range<usize>; 2]> {
+    let (middle, work) = (bands.start + bands.len() / 2, geometry.patch_len() / geometry.pixels_per_patch());
+    (bands.len() > 1 && work >= WORTH_SPLITTING).then_some([bands.start..middle, middle..bands.end])
+}
+
+impl Tile {
+    /// The patches in some bands, and the outputs of each.
+    pub(crate) fn rows(&self, bands: &Range<usize>) -> [usize; 2] {
+        [bands.len() * self.geometry.patches_per_band(), self.geometry.pixels_per_patch() * self.columns.len()]
+    }
+
+    /// The outputs of patches that lie back to back.
+    fn of_patches(&self, patches: &[u64], filter: &Filter) -> Vec<u64> {
+        let count = patches.len() / self.geometry.patch_len();
+        convolve(&self.geometry.of_patches(count), &[patches], 0..count, filter, self.columns.clone())
+    }
+}
+
+/// Sums of the rows of a matrix.
+fn sums_of(matrix: &[u64], [rows, row_len]: [usize; 2], factors: &[u64]) -> Vec<u64> {
+    project(&Geometry::matrix(rows, row_len), matrix, 0..rows, factors, factors.len() / rows)
 }
 
 impl Lane {
@@ -27,40 +54,68 @@ impl Lane {
     pub fn weighted(&mut self, x: [&[u64]; 3], filters: &[Filter], tile: &Tile, ring: u32) -> Result<Vec<u64>> {
         let Tile { geometry, bands, columns } = tile;
         let (own_filter, single_filter) = (&filters[0], &filters[1]);
-        let (rows, row_len) = (bands.len() * geometry.patches_per_band(), geometry.pixels_per_patch() * columns.len());
-        let mut draws = ServerId::ALL.map(|sender| Draws {
-            mask: self.keys.draw(sender ^ 1, rows * row_len),
-            selectors: self.keys.draw(sender, rows),
-            pad: self.keys.draw(sender ^ 1, PROJECTIONS * row_len),
-        });
-        let id = self.id.index();
-        let [own, mate, near, far] = draws.get_disjoint_mut([id, id ^ 1, id ^ 2, id ^ 3]).expect("four servers");
-
-        let sums_of_product = |share: &[u64], filter, draws: &Draws| {
-            let patches = project(geometry, share, bands.clone(), &draws.selectors);
-            convolve(&geometry.of_patches(PROJECTIONS), &[&patches], 0..PROJECTIONS, filter, columns.clone())
-        };
-        let sums_of = |rows_of: &[u64], draws: &Draws| {
-            project(&Geometry::matrix(rows, row_len), rows_of, 0..rows, &draws.selectors)
-        };
+        let (shape @ [rows, row_len], sums) = (tile.rows(bands), sums_for(ring));
+        // For each sender: what hides its term from its mate, and the other pair adds back; the factors of the sums;
+        // and what hides each voucher from the mate, and cancels in their sum.
+        let masks = ServerId::ALL.map(|sender| self.keys.reserve(sender ^ 1));
+        let factors = ServerId::ALL.map(|sender| self.keys.draw::<u64>(sender, sums * rows));
+        let pads = ServerId::ALL.map(|sender| self.keys.draw::<u64>(sender ^ 1, sums * row_len));
+        let [own, mate, near, far] = [0, 1, 2, 3].map(|offset| self.id.index() ^ offset);
 
         let mut half = convolve(geometry, &x[1..], bands.clone(), own_filter, columns.clone());
-        update(&mut half, [&own.mask[..]], |term, [mask]| term.sub(mask));
-        // Server i^2 uses the same weights as this one, and its mate is i^3.
-        let mut for_near = sums_of_product(x[0], own_filter, near);
-        update(&mut for_near, [&sums_of(&near.mask, near)[..], &near.pad], |sum, [mask, pad]| sum.sub(mask).sub(pad));
-        let mut for_far = sums_of_product(x[0], single_filter, far);
-        update(&mut for_far, [&far.pad[..]], |sum, [pad]| sum.add(pad));
-        let for_mate = sums_of_product(x[2], single_filter, mate);
+        self.keys.stream(masks[own], half.len(), |at, mask| update(&mut half[at], [mask], |t, [r]: [u64; 1]| t.sub(r)));
 
-        let width = u64::wire(ring);
+        // Server i^2 uses the same weights as this one, and its mate is i^3.
+        let both = [&factors[near][..], &factors[far]].concat();
+        let mut near_patches = project(geometry, x[0], bands.clone(), &both, 2 * sums);
+        let mut other_patches = near_patches.split_off(sums * geometry.patch_len());
+        other_patches.extend(project(geometry, x[2], bands.clone(), &factors[mate], sums));
+        let mut for_near = tile.of_patches(&near_patches, own_filter);
+        let mut for_far = tile.of_patches(&other_patches, single_filter);
+        let for_mate = for_far.split_off(sums * row_len);
+        let mut added = self.keys.expand::<u64>(masks[near], half.len());
+        let hidden = [&sums_of(&added, shape, &factors[near])[..], &pads[near]];
+        update(&mut for_near, hidden, |sum, [mask, pad]| sum.sub(mask).sub(pad));
+        update(&mut for_far, [&pads[far][..]], |sum, [pad]| sum.add(pad));
+        self.keys.stream(masks[far], half.len(), |at, mask| {
+            update(&mut added[at.clone()], [mask, &half[at]], |sum, [mask, half]| sum.add(mask).add(half));
+        });
+
         let accept = |message: &[u64], mut vouched| {
             accumulate(&mut vouched, for_mate);
-            let errors = sums_of(message, mate).into_iter().zip(vouched).fold(0, |errors, (a, b)| errors | (a ^ b));
-            errors & low_mask(8 * width as u32) == 0
+            sums_of(message, shape, &factors[mate]) == vouched
         };
-        let message = self.round(Message::Weighted).pass_with_vouchers(&half, [&for_far, &for_near], width, accept)?;
-        update(&mut half, [&message[..], &near.mask, &far.mask], |half, [a, b, c]| half.add(a).add(b).add(c));
-        Ok(unpatch(geometry, bands.clone(), columns.len(), half))
+        let round = self.round(Message::Weighted);
+        let message = round.pass_to_mates(&half, half.len(), [&for_far, &for_near], accept)?;
+        accumulate(&mut added, message);
+        Ok(unpatch(geometry, bands.clone(), columns.len(), added))
     }
+
+    /// The same with public weights, from the parts of this pair's half. Each pair multiplies its own half.
+    ///
+    /// Mates share out a large product, and each checks the other's part with sums that the other does not know.
+    pub fn publicly_weighted(&mut self, x: &[&[u64]], filter: &Filter, tile: &Tile, ring: u32) -> Result<Vec<u64>> {
+        let Tile { geometry, bands, columns } = tile;
+        let product = |bands: &Range<usize>| convolve(geometry, x, bands.clone(), filter, columns.clone());
+        let Some(parts) = split_between_mates(tile) else {
+            return Ok(unpatch(geometry, bands.clone(), columns.len(), product(bands)));
+        };
+        let (place, sums) = (self.id.index() % 2, sums_for(ring));
+        let (theirs, shape @ [rows, row_len]) = (&parts[1 - place], tile.rows(&parts[1 - place]));
+        let masks = ServerId::ALL.map(|sender| self.keys.reserve(sender));
+        let factors = self.keys.expand::<u64>(masks[self.id.index() ^ 1], sums * rows);
+        let mut patches = Vec::new();
+        x.iter().for_each(|part| accumulate(&mut patches, project(geometry, part, theirs.clone(), &factors, sums)));
+        let (own, expected) = (product(&parts[place]), tile.of_patches(&patches, filter));
+
+        let accept = |message: &[u64], _| sums_of(message, shape, &factors) == expected;
+        let message = self.round(Message::Halves).pass_to_mates(&own, rows * row_len, [&[], &[]], accept)?;
+        let whole = if place == 0 { [own, message] } else { [message, own] }.concat();
+        Ok(unpatch(geometry, bands.clone(), columns.len(), whole))
+    }
+}
+
+#[test]
+fn the_sums_leave_a_forger_one_chance_in_2_to_the_40() {
+    assert_eq!([32, 48, 54, 63, 64].map(sums_for), [2, 3, 4, 20, 40]);
 }

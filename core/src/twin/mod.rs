@@ -122,6 +122,10 @@ impl Primitives for Twin {
         Ok(Self::input(x))
     }
 
+    fn widen_pair(&mut self, x: &Secret, from: u32, ring: u32) -> Result<Secret> {
+        self.widen(x, from, ring)
+    }
+
     fn convolve(&mut self, x: &Secret, weights: &Weights, tile: &Tile, shift: u32, ring: u32) -> Result<Secret> {
         if weights.holder != Holder::Twin {
             return Err(Error::ForeignShares);

@@ -28,7 +28,8 @@ fn main() -> Result<()> {
     rng.fill_bytes(&mut job.nonce);
     let pixels: Vec<u64> = picture.resized(height, width).into_iter().map(u64::from).collect();
 
-    let (weights, pixels) = (client::share(&model.weights, 8, &mut rng), client::share(&pixels, PIXEL_BYTES, &mut rng));
+    let (weights, pixels) =
+        (model.manifest.share(&model.weights, &mut rng)?, client::share(&pixels, PIXEL_BYTES, &mut rng));
     let mut streams = Vec::new();
     for id in 0..4 {
         let mut stream = UnixStream::connect(folder.join(id.to_string()))?;

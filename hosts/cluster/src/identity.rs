@@ -69,6 +69,11 @@ impl Identity {
         create().with_context(|| folder.display().to_string())
     }
 
+    /// Makes a new key that is kept nowhere.
+    pub fn generate() -> Result<Self> {
+        Self::new(&Zeroizing::new(KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)?))
+    }
+
     /// Reads the key in `folder`.
     pub fn read(folder: &Path) -> Result<Self> {
         let path = folder.join(SECRET_FILE);

@@ -24,6 +24,7 @@ mod config;
 mod failure;
 mod identity;
 mod lane;
+mod mesh;
 mod server;
 mod store;
 mod tls;
@@ -35,6 +36,7 @@ pub use {
     config::{Config, Member, Role, ServerEntry, Settings},
     failure::{Failure, Kind},
     identity::{Identity, PublicKey},
+    mesh::mesh,
     server::{Hooks, Node, Options},
     store::parse as parse_stored,
 };
@@ -46,7 +48,7 @@ use rand_chacha::ChaCha20Rng;
 const PROGRAM: &str = env!("CARGO_PKG_VERSION");
 
 /// A generator seeded by the operating system.
-fn fresh_rng() -> Result<ChaCha20Rng, Failure> {
+pub fn fresh_rng() -> Result<ChaCha20Rng, Failure> {
     let mut seed = zeroize::Zeroizing::new([0; 32]);
     getrandom::fill(&mut *seed).map_err(|error| Failure::aborted(format!("there is no randomness: {error}")))?;
     Ok(ChaCha20Rng::from_seed(*seed))

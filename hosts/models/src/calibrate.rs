@@ -14,7 +14,7 @@ const LEAST_PEAK: u64 = 8 * fixed::ONE;
 /// Regions that each probe sends through the box head.
 const PROPOSALS: usize = 8;
 /// Winograd's method quadruples the stored weights, which pays on maps with this many cells.
-const WINOGRAD_CELLS: usize = 400;
+const WINOGRAD_CELLS: usize = 180;
 /// The height and width of the picture that the methods are chosen for.
 const TYPICAL_SIZE: [usize; 2] = [320, 448];
 

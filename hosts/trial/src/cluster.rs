@@ -2,7 +2,7 @@
 
 use crate::{Damage, Fault, Recorder, Servers, Stats, first_cause, threads::on_four};
 use malod_core::{
-    Link, Message, Result, Secret, Server, ServerId, client,
+    Link, Message, Result, Server, ServerId, client,
     detector::{self, Detection, Job, PIXEL_BYTES},
     model::{Manifest, Model},
     rand_core::{Rng, SeedableRng},
@@ -37,19 +37,8 @@ impl Cluster {
 
     /// Shares a model's flat weights, for any number of jobs.
     pub fn share_model(&mut self, manifest: &Manifest, weights: &[u64]) -> Result<[Model; 4]> {
-        let parcels = client::share(weights, size_of::<u64>(), &mut self.rng);
+        let parcels = manifest.share(weights, &mut self.rng)?;
         first_cause(on_four(parcels, |parcel| Model::from_parcel(manifest.clone(), &parcel)))
-    }
-
-    /// Shares values modulo 2^(8 `bytes_each`), as input to later jobs.
-    pub fn share(&mut self, values: &[u64], bytes_each: usize) -> Result<[Secret; 4]> {
-        let parcels = client::share(values, bytes_each, &mut self.rng);
-        Ok(self.run(b"input", |server, _| server.input(&parcels[server.id().index()]))?.0)
-    }
-
-    /// What it takes to set keys up and run `work`, which is given each server and its number.
-    pub fn measure<T: Send>(&mut self, work: impl Fn(&mut Server, usize) -> Result<T> + Sync) -> Result<Stats> {
-        Ok(self.run(b"measure", |server, _| work(server, server.id().index()))?.1)
     }
 
     /// Runs `work` on each server, as the job with this header.

@@ -2,11 +2,11 @@
 
 use cpu_time::ProcessTime;
 use malod_core::Traffic;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::time::Instant;
 
 /// What a job used.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Stats {
     /// From the first message to the last.
     #[serde(flatten)]
@@ -16,7 +16,7 @@ pub struct Stats {
 }
 
 /// What one stage used.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StageStats {
     /// Its name.
     pub name: String,
@@ -26,23 +26,35 @@ pub struct StageStats {
 }
 
 /// Time and traffic.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Usage {
     /// Wall time.
     pub seconds: f64,
-    /// User plus system time of the whole process, and so of all four servers.
+    /// User plus system time, summed over the servers.
     pub cpu_seconds: f64,
     /// Each server's traffic.
     pub servers: Vec<Sent>,
 }
 
 /// One server's traffic.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sent {
     /// Bytes sent to the other three.
     pub bytes_sent: u64,
     /// Rounds of messages.
     pub rounds: u64,
+}
+
+impl Stats {
+    /// Adds the servers of another process that ran the same stages at the same time.
+    pub fn beside(mut self, other: Self) -> Self {
+        let stages = self.stages.iter_mut().zip(other.stages).map(|(own, other)| (&mut own.usage, other.usage));
+        for (own, other) in stages.chain([(&mut self.total, other.total)]) {
+            own.cpu_seconds += other.cpu_seconds;
+            own.servers.extend(other.servers);
+        }
+        self
+    }
 }
 
 impl Usage {

@@ -72,11 +72,6 @@ impl Vector for Avx2 {
         let cross = _mm256_add_epi32(sum[1], _mm256_srli_epi64::<32>(sum[1]));
         Self(sum[0]).add(Self(cross).shl(32))
     }
-
-    #[inline(always)]
-    unsafe fn prefetch(address: *const u64) {
-        _mm_prefetch::<_MM_HINT_T0>(address.cast());
-    }
 }
 
 #[inline(always)]

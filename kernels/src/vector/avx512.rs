@@ -62,11 +62,6 @@ impl Vector for Avx512 {
     unsafe fn end(sum: Self::Sum) -> Self {
         sum
     }
-
-    #[inline(always)]
-    unsafe fn prefetch(address: *const u64) {
-        _mm_prefetch::<_MM_HINT_T0>(address.cast());
-    }
 }
 
 #[inline(always)]

@@ -51,10 +51,6 @@ pub trait Vector: Copy {
         }
         rows
     }
-
-    /// Hints that `address`, which need not be valid, will soon be read.
-    #[inline(always)]
-    unsafe fn prefetch(_address: *const u64) {}
 }
 
 /// Runs `$body` for each vector of `$len` words, with its offset and its number of words. The body is compiled twice,

@@ -82,16 +82,18 @@ fn contract(
     let n = rows / bins;
     let swap = |[a, b]: [usize; 2]| if axis == 0 { [a, b] } else { [b, a] };
     let cells: Vec<_> = (0..long * short).map(|i| swap([i / short, i % short])).collect();
-    let across = transpose(&weights[1 - axis], bins, short)?;
+    // The sums need only a narrow ring. The second factor moves them to the top of the word, to be truncated.
+    let unused = sampling.spare_bits() - shift;
+    let (ring, across) = (64 - unused, transpose(&weights[1 - axis], bins, short)?.times(1 << unused));
 
     let blocks = ranges(channels, TILE_CHANNELS).map(|block| (block.clone(), block.len() * rows * bins));
     let pooled = fill(engine, across.holder(), &[channels * rows * bins], blocks, |engine, block| {
         let (width, columns) = (block.len(), block.len() * short);
         let map = Weights::matrix(&transpose(&atlas.read(&cells, block), short, width)?, long, columns);
         let tile = Tile { geometry: Geometry::matrix(rows, long), bands: 0..rows, columns: 0..columns };
-        let strips = engine.convolve(&weights[axis], &map, &tile, 0, 64)?;
-        let strips = engine.widen(&strips, 64, 64)?;
-        sampling.average(engine, &strips, &across, [n, bins * width, short, bins], shift)
+        let strips = engine.convolve(&weights[axis], &map, &tile, 0, ring)?;
+        let strips = engine.widen(&strips, ring, ring)?;
+        sampling.average(engine, &strips, &across, [n, bins * width, short, bins], shift + unused)
     })?;
 
     // From [block][region][long bin][channel][short bin].

@@ -34,7 +34,7 @@ pub(super) fn sample(engine: &mut dyn Engine, atlas: &Atlas, regions: &Regions, 
 
     let (side, fraction) = (2 * samples, (sampling.spare_bits() - 1).min(2 * FRACTION));
     let taps = side * side;
-    let tiles = split(engine.lanes(), n * bins * bins, taps * channels, 8 * TILE);
+    let tiles = split(engine.lanes(), n * bins * bins, taps * channels, 4 * TILE);
     let tiles = tiles.map(|tile| (tile.clone(), tile.len() * channels));
     fill(engine, x_weights.holder(), &[n, bins, bins, channels], tiles, |engine, tile| {
         let count = tile.len() * taps;

@@ -7,7 +7,7 @@ use crate::{
     fresh_rng,
     wire::{self, Hello, Listing, Push, Report, Request, Version},
 };
-use malod_core::{client::share, model::Manifest, rand_core::Rng};
+use malod_core::{model::Manifest, rand_core::Rng};
 use std::collections::BTreeMap;
 
 /// A model that the servers hold.
@@ -101,14 +101,15 @@ impl Client {
         let mut rng = fresh_rng()?;
         let mut version = Version { serial: 1, id: [0; 16] };
         rng.fill_bytes(&mut version.id);
-        let (owner, manifest) = (self.identity.key().0.to_vec(), manifest.encode());
-        let mut listing = Listing { name: name.into(), version, owner, manifest, notes: notes.into() };
+        let owner = self.identity.key().0.to_vec();
+        let mut listing =
+            Listing { name: name.into(), version, owner, manifest: manifest.encode(), notes: notes.into() };
         require!(wire::frame(&listing).len() + 64 <= wire::MAX_LISTING, "the model's labels are too long");
         if self.groups() > 1 {
             listing.version.serial += self.find(Some(name))?.first().map_or(0, |model| model.serial.min(u32::MAX - 1));
         }
         for group in 0..self.groups() {
-            let parcels = share(weights, size_of::<u64>(), &mut rng);
+            let parcels = manifest.share(weights, &mut rng)?;
             let mut push = || {
                 let mut call = self.call(group, &Request::Push { model: name });
                 let previous = common(&call.reports().all()?).get(name).map(|listing| listing.version);
