@@ -112,13 +112,12 @@ impl Parcel {
 
     /// What the holders of each share must compare before anything is computed from it.
     pub(crate) fn digests(&self) -> Digests {
-        let digest = |bytes: &[u8]| {
+        let (last, form) = (blake3::hash(&self.last), [self.bytes_each as u8, self.is_public().into()]);
+        let shares = self.server.peers().map(|share| {
             let mut hasher = blake3::Hasher::new();
-            hasher.update(&(self.len as u64).to_le_bytes()).update(&[self.bytes_each as u8, self.is_public().into()]);
-            *hasher.update(bytes).finalize().as_bytes()
-        };
-        let last = digest(&self.last);
-        let shares = self.server.peers().map(|share| self.seed(share).map_or(last, |seed| digest(seed)));
+            hasher.update(&(self.len as u64).to_le_bytes()).update(&form).update(&[share.index() as u8]);
+            hasher.update(self.seed(share).unwrap_or(last.as_bytes())).finalize().into()
+        });
         Digests { server: self.server, shares }
     }
 

@@ -45,6 +45,7 @@ pub use {
     engine::Engine,
     error::{Error, Result},
     host::{Link, LinkError, Message, Sequential, Task, Workers},
+    malod_kernels::self_check,
     secret::{Holder, Secret},
     server::{Server, Traffic},
 };

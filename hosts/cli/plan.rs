@@ -19,8 +19,8 @@ use std::{
     process::ExitCode,
 };
 
-/// Masking, hashing and packing one byte of traffic takes about as long as this many multiply-adds.
-const WORK_PER_BYTE: f64 = 40.0;
+/// Masking, hashing, encrypting and moving one byte of traffic takes about as long as this many multiply-adds.
+const WORK_PER_BYTE: f64 = 36.0;
 /// What a trial takes beyond the servers' data: the program, its links, and what the allocator keeps.
 const TRIAL_OVERHEAD: u64 = 550_000_000;
 
@@ -49,7 +49,7 @@ struct Machines {
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=1024))]
     lanes: usize,
     /// Billions of 64-bit multiply-adds a second on each thread
-    #[arg(long, value_name = "GMAC/S", default_value_t = 20.0, value_parser = number::<false>)]
+    #[arg(long, value_name = "GMAC/S", default_value_t = 10.0, value_parser = number::<false>)]
     speed: f64,
     /// What each server can send, in Mbit/s
     #[arg(long, value_name = "MBIT/S", default_value_t = 10_000.0, value_parser = number::<false>)]

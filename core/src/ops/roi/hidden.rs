@@ -14,8 +14,8 @@ use malod_kernels::Geometry;
 const WEIGHT_FRACTION: u32 = 12;
 
 /// Regions and channels in one tile of the products.
-const TILE_REGIONS: usize = 256;
-const TILE_CHANNELS: usize = 8;
+const TILE_REGIONS: usize = 200;
+const TILE_CHANNELS: usize = 4;
 
 /// `[n, bins, bins, channels]` averages.
 pub(super) fn sample(engine: &mut dyn Engine, atlas: &Atlas, regions: &Regions, sampling: Sampling) -> Result<Secret> {
@@ -84,12 +84,12 @@ fn contract(
     let cells: Vec<_> = (0..long * short).map(|i| swap([i / short, i % short])).collect();
     // The sums need only a narrow ring. The second factor moves them to the top of the word, to be truncated.
     let unused = sampling.spare_bits() - shift;
-    let (ring, across) = (64 - unused, transpose(&weights[1 - axis], bins, short)?.times(1 << unused));
+    let (ring, across) = (64 - unused, transpose(&weights[1 - axis], bins, short).times(1 << unused));
 
     let blocks = ranges(channels, TILE_CHANNELS).map(|block| (block.clone(), block.len() * rows * bins));
     let pooled = fill(engine, across.holder(), &[channels * rows * bins], blocks, |engine, block| {
         let (width, columns) = (block.len(), block.len() * short);
-        let map = Weights::matrix(&transpose(&atlas.read(&cells, block), short, width)?, long, columns);
+        let map = Weights::matrix(&transpose(&atlas.read(&cells, block), short, width), long, columns);
         let tile = Tile { geometry: Geometry::matrix(rows, long), bands: 0..rows, columns: 0..columns };
         let strips = engine.convolve(&weights[axis], &map, &tile, 0, ring)?;
         let strips = engine.widen(&strips, ring, ring)?;
@@ -107,7 +107,12 @@ fn contract(
 }
 
 /// Transposes each of the matrices that `x` holds.
-fn transpose(x: &Secret, rows: usize, columns: usize) -> Result<Secret> {
-    let size = rows * columns;
-    x.gather(&[x.len()], |i| i / size * size + i % rows * columns + i % size / rows)
+fn transpose(x: &Secret, rows: usize, columns: usize) -> Secret {
+    x.linear(&[x.len()], |part| {
+        let mut transposed = Vec::with_capacity(part.len());
+        for matrix in part.chunks(rows * columns) {
+            (0..columns).for_each(|column| transposed.extend(matrix[column..].iter().step_by(columns)));
+        }
+        transposed
+    })
 }
