@@ -205,7 +205,7 @@ fn every_faulty_layer_is_named() {
 
 #[test]
 fn the_resnet50_trunk_has_its_published_size() {
-    let manifest = resnet50_trunk();
+    let manifest = resnet50_trunk(31);
     let plan = Plan::trunk(&manifest, 224, 224).unwrap();
     let products = plan.convolutions().map(|(layer, geometry)| {
         manifest.layers[layer].weights() as u64 * geometry.output_size().iter().product::<usize>() as u64

@@ -2,26 +2,27 @@
 
 use alloc::vec::Vec;
 
-use crate::{Filter, Geometry, Method, convolve, from_plane, reference, to_planes, unpatch};
+use crate::{Filter, Geometry, Method, convolve, from_plane, project, reference, to_planes, unpatch};
 
 /// Whether the kernels of [`Backend::best`](crate::Backend::best) agree with their plain references on this CPU.
 pub fn self_check() -> bool {
     let words = |len: usize| (1..=len as u64).map(|i| i.wrapping_mul(0x9e37_79b9_7f4a_7c15).wrapping_pow(3)).collect();
-    // Shapes that fill whole tiles of registers, and leave parts of others.
-    let convolutions_agree =
-        [(Method::Direct, 5), (Method::Winograd, 3), (Method::Winograd, 13)].map(|(method, side)| {
-            let g =
-                Geometry { batch: 1, height: side, width: side, channels: 3, kernel: 3, stride: 1, padding: 1, method };
-            let (outputs, bands) = (37, 0..g.bands());
-            let [map, weights]: [Vec<u64>; 2] = [side * side * 3, outputs * 27].map(words);
-            let patches =
-                convolve(&g, &[&map], bands.clone(), &Filter::new(&weights, outputs, 3, 3, method), 0..outputs);
-            unpatch(&g, bands, outputs, patches) == reference::convolve(&g, &map, &weights)
-        });
+    // Shapes that fill whole tiles of registers, and leave each size of part.
+    let (direct, winograd) = (Method::Direct, Method::Winograd);
+    let convolutions_agree = [(direct, 5, 37), (direct, 3, 45), (winograd, 3, 53), (winograd, 13, 29)].map(|case| {
+        let (method, side, outputs) = case;
+        let g = Geometry { batch: 1, height: side, width: side, channels: 3, kernel: 3, stride: 1, padding: 1, method };
+        let [map, weights]: [Vec<u64>; 2] = [side * side * 3, outputs * 27].map(words);
+        let patches = convolve(&g, &[&map], 0..g.bands(), &Filter::new(&weights, outputs, 3, 3, method), 0..outputs);
+        unpatch(&g, 0..g.bands(), outputs, patches) == reference::convolve(&g, &map, &weights)
+    });
+    let [factors, rows]: [Vec<u64>; 2] = [3 * 11, 11 * 50].map(words);
+    let sums_agree =
+        project(&Geometry::matrix(11, 50), &rows, 0..11, &factors, 3) == reference::gemm(&factors, &rows, [3, 11, 50]);
     let values: Vec<u64> = words(600);
     let planes_agree = to_planes(&values, 64).iter().enumerate().all(|(bit, plane)| {
         let bits = from_plane::<u64>(plane, values.len());
         *plane == reference::plane(&values, bit) && *plane == reference::plane(&bits, 0)
     });
-    convolutions_agree == [true; 3] && planes_agree
+    convolutions_agree == [true; 4] && sums_agree && planes_agree
 }

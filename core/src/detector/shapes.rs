@@ -3,9 +3,10 @@
 use crate::model::{Architecture, Layer, Manifest};
 use alloc::{format, string::String, vec::Vec};
 
-/// The layers of ResNet-50's trunk, for [`Plan::trunk`](super::Plan::trunk): 31 bits wide, with direct convolutions.
-pub fn resnet50_trunk() -> Manifest {
-    Manifest { layers: bottleneck_trunk(64, [3, 4, 6, 3]), ..Manifest::default() }
+/// The layers of ResNet-50's trunk, for [`Plan::trunk`](super::Plan::trunk): `bits` wide, with direct convolutions.
+pub fn resnet50_trunk(bits: u32) -> Manifest {
+    let layers = bottleneck_trunk(64, [3, 4, 6, 3]).into_iter().map(|layer| Layer { bits, ..layer });
+    Manifest { layers: layers.collect(), ..Manifest::default() }
 }
 
 /// A whole detector with two classes and a few channels, which runs in moments. It is for tests and examples.

@@ -36,8 +36,11 @@ pub struct BenchArgs {
 
 #[derive(Subcommand)]
 enum Workload {
-    /// ResNet-50 from conv1 to layer4 at 224x224, on 31-bit values
+    /// ResNet-50 from conv1 to layer4 at 224x224
     Resnet50Trunk {
+        /// The width of every layer. Calibration gives 25 to a ResNet-50 trained on COCO
+        #[arg(long, value_name = "N", default_value_t = 25, conflicts_with = "model")]
+        bits: u32,
         /// Use this model's trunk, at its calibrated widths
         #[arg(long, value_name = "NAME_OR_FILE")]
         model: Option<PathBuf>,
@@ -78,8 +81,8 @@ pub fn run(args: &BenchArgs) -> Result<ExitCode> {
         Workload::Gemm => gemm(),
         Workload::Conv => on_servers(&Work::Conv, args.lanes)?,
         Workload::Relu => on_servers(&Work::Relu, args.lanes)?,
-        Workload::Resnet50Trunk { model, public_model } => {
-            let manifest = if let Some(model) = model { load(model, None)?.manifest } else { resnet50_trunk() };
+        Workload::Resnet50Trunk { bits, model, public_model } => {
+            let manifest = if let Some(model) = model { load(model, None)?.manifest } else { resnet50_trunk(*bits) };
             on_servers(&trunk(Manifest { public: *public_model, ..manifest })?, args.lanes)?
         }
         Workload::Detect { size: [width, height], model, job } => {

@@ -14,6 +14,10 @@ use std::{
 /// Bytes moved by one system call: enough to make its cost vanish, and few enough to stay in cache.
 const BATCH: usize = 128 << 10;
 
+/// Bytes before each message: its length, and zeros. With only eight, TLS would copy every record to 13 bytes past its
+/// place in a page, where AMD's processors copy 15 times slower.
+const HEADER: usize = 64;
+
 /// A TLS connection that never blocks.
 pub struct Pipe {
     tls: Connection,
@@ -94,9 +98,15 @@ pub struct Lane {
     pub stall: Duration,
 }
 
+fn header(message: &[u8]) -> [u8; HEADER] {
+    let mut header = [0; HEADER];
+    header[..8].copy_from_slice(&(message.len() as u64).to_le_bytes());
+    header
+}
+
 /// A message on its way in.
 struct Incoming<'a> {
-    length: [u8; 8],
+    header: [u8; HEADER],
     body: &'a mut [u8],
     filled: usize,
 }
@@ -104,15 +114,15 @@ struct Incoming<'a> {
 impl Incoming<'_> {
     /// True once it is whole.
     fn advance(&mut self, pipe: &mut Pipe) -> io::Result<bool> {
-        if self.filled < 8 {
-            self.filled += pipe.receive(&mut self.length[self.filled..])?;
+        if self.filled < HEADER {
+            self.filled += pipe.receive(&mut self.header[self.filled..])?;
         }
-        let Some(filled) = self.filled.checked_sub(8) else { return Ok(false) };
-        if u64::from_le_bytes(self.length) != self.body.len() as u64 {
+        let Some(filled) = self.filled.checked_sub(HEADER) else { return Ok(false) };
+        if self.header != header(self.body) {
             return Err(io::Error::other("a message had the wrong length"));
         }
         self.filled += pipe.receive(&mut self.body[filled..])?;
-        Ok(self.filled == 8 + self.body.len())
+        Ok(self.filled == HEADER + self.body.len())
     }
 }
 
@@ -120,12 +130,12 @@ impl Link for Lane {
     fn exchange(&mut self, _: Message, send: [&[u8]; 3], receive: [&mut [u8]; 3]) -> Result<(), LinkError> {
         let peers = self.peers;
         let fail = |slot: usize| move |error| LinkError { peer: peers[slot], cause: Failure::from(error).text };
-        let lengths = send.map(|bytes| (bytes.len() as u64).to_le_bytes());
-        let mut slices = [0, 1, 2].map(|slot| [IoSlice::new(&lengths[slot]), IoSlice::new(send[slot])]);
+        let headers = send.map(header);
+        let mut slices = [0, 1, 2].map(|slot| [IoSlice::new(&headers[slot]), IoSlice::new(send[slot])]);
         let mut outgoing = slices.each_mut().map(|slices| &mut slices[..]);
         let mut sending = send.map(|bytes| !bytes.is_empty());
         let mut receiving = receive.each_ref().map(|buffer| !buffer.is_empty());
-        let mut incoming = receive.map(|body| Incoming { length: [0; 8], body, filled: 0 });
+        let mut incoming = receive.map(|body| Incoming { header: [0; HEADER], body, filled: 0 });
         let mut awake = [true; 3];
         loop {
             for slot in 0..3 {

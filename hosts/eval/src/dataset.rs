@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use unicode_normalization::UnicodeNormalization;
 
 use crate::{coco, voc};
 
@@ -113,6 +114,9 @@ impl Dataset {
             coco::read(path, images)?
         };
         ensure!(!set.images.is_empty(), "{path:?}: the data set lists no pictures");
+        for Image { path, .. } in set.images.iter_mut().filter(|image| !image.path.exists()) {
+            *path = respelled(path).unwrap_or_else(|| path.clone());
+        }
         set.images.sort_by(|a, b| a.id.cmp(&b.id));
         Ok(set)
     }
@@ -122,6 +126,13 @@ impl Dataset {
         let objects = self.images.iter().flat_map(|image| &image.objects).filter(|object| object.is_required());
         objects.map(|object| object.category).collect::<BTreeSet<_>>().into_iter()
     }
+}
+
+/// The file whose name has the same accents, composed or apart: macOS and other systems differ in that.
+fn respelled(path: &Path) -> Option<PathBuf> {
+    let name = path.file_name()?.to_str()?;
+    let forms = [name.nfc().collect::<String>(), name.nfd().collect()];
+    forms.into_iter().map(|name| path.with_file_name(name)).find(|path| path.exists())
 }
 
 /// Hands the text of the file at `path` to `parse`, and names the file in any error.

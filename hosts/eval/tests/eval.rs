@@ -113,3 +113,12 @@ fn a_journal_serves_only_its_own_run_and_unchanged_pictures() {
     write(&folder, "a.jpg", "newer");
     assert!(Journal::open(&path, "run").unwrap().get(&image).is_none());
 }
+
+#[test]
+fn a_picture_is_found_however_its_accents_are_stored() {
+    let folder = tempfile::tempdir().unwrap();
+    let annotations = r#"{"images": [{"id": 1, "file_name": "cafe\u0301.png"}], "annotations": [], "categories": []}"#;
+    std::fs::write(folder.path().join("annotations.json"), annotations).unwrap();
+    std::fs::write(folder.path().join("caf\u{e9}.png"), "").unwrap();
+    assert!(Dataset::open(folder.path(), None).unwrap().images[0].path.is_file());
+}
