@@ -1,4 +1,4 @@
-"""Checks that each frame in `malod watch --json` has the detections in `malod detect --json`, and that those are some."""
+"""Checks that each frame of `malod watch --json` has the detections of `malod detect --json`, and at least one."""
 
 import json
 import sys

@@ -2,15 +2,12 @@
 
 mod call;
 mod detect;
+mod ledger;
 mod models;
 mod status;
 mod watch;
 
-pub use {
-    models::RemoteModel,
-    status::Health,
-    watch::{Sighting, Watch},
-};
+pub use {ledger::Sighting, models::RemoteModel, status::Health, watch::Watch};
 
 use crate::{Config, Failure, Identity, wire::Request};
 use call::Call;
