@@ -7,6 +7,7 @@ use crate::{
 };
 use anyhow::Result;
 use clap::{Args, builder::RangedU64ValueParser};
+use malod_cluster::Settings;
 use malod_core::{
     cost::{self, Spent},
     detector::{self, Plan},
@@ -99,6 +100,12 @@ struct Figures {
 }
 
 impl Machines {
+    /// As many as a cluster with the default settings would use. Those beyond its threads only overlap their waits.
+    fn job_lanes(&self) -> usize {
+        let far = 2e-3 * self.latency > Settings::FAR.as_secs_f64();
+        Settings { lanes: self.lanes, ..Settings::default() }.lanes_when(far)
+    }
+
     /// A lane computes, sends and waits in turn, so the three times add up.
     fn figures(self, Spent { multiply_adds, bytes, rounds }: Spent, peak_memory: u64) -> Figures {
         let sent = bytes as f64 / 4.0;
@@ -114,7 +121,7 @@ pub fn run(args: &PlanArgs) -> Result<ExitCode> {
     let (model, machines) = (args.model.load()?, args.machines);
     let job = args.job.job(&model, height, width, 0.5);
     let plan = Plan::new(&model.manifest, &job)?;
-    let estimate = cost::estimate(&plan, machines.lanes)?;
+    let estimate = cost::estimate(&plan, machines.job_lanes())?;
 
     // While a trial's servers load, it also holds the weights and the one share of them that is written out.
     let sharing = 4 * estimate.loading_memory + 2 * size_of_val(&model.weights[..]) as u64;
@@ -150,7 +157,9 @@ fn print(report: &Report, out: &mut impl Write) -> io::Result<()> {
     let (megabytes, regions) = (|bytes: u64| bytes as f64 / 1e6, if report.reveal_regions { "open" } else { "secret" });
     let proposals = proposals.map(|count| format!(", with {count} {regions} proposals")).unwrap_or_default();
     writeln!(out, "Resized to {width}x{height}{proposals}.")?;
-    writeln!(out, "Each server: {lanes} x {speed} GMAC/s, {bandwidth} Mbit/s, {latency} ms one way.\n")?;
+    let raised = Some(report.machines.job_lanes()).filter(|raised| raised != lanes);
+    let raised = raised.map(|raised| format!(", so {raised} lanes")).unwrap_or_default();
+    writeln!(out, "Each server: {lanes} x {speed} GMAC/s, {bandwidth} Mbit/s, {latency} ms one way{raised}.\n")?;
     writeln!(out, "{:14} {:>9} {:>10} {:>7} {:>9} {:>9}", "stage", "GMAC", "MB sent", "rounds", "peak MB", "seconds")?;
     let rows = report.stages.iter().map(|stage| (&stage.name[..], &stage.figures));
     for (name, &Figures { multiply_adds, bytes_sent, rounds, peak_memory, seconds }) in

@@ -25,11 +25,11 @@ fn a_killed_server_ends_the_job_and_serves_again_from_its_store() {
 
 #[test]
 fn a_frozen_server_ends_the_job_and_is_taken_back() {
-    let cluster = Cluster::serving(&Settings { silence_seconds: 4, ..Settings::default() });
+    let cluster = Cluster::serving(&Settings { silence_seconds: 6, ..Settings::default() });
     for server in 0..4 {
         let job = cluster.begin_long_job();
         cluster.signal(server, Signal::STOP);
-        assert_has(job.aborts(), &format!("lost server {server}: it was silent for 4 s"));
+        assert_has(job.aborts(), &format!("lost server {server}: it was silent for 6 s"));
         eventually(|| cluster.get(server ^ 1, "/health").starts_with("HTTP/1.1 503"));
         cluster.signal(server, Signal::CONT);
         cluster.await_links();
@@ -86,7 +86,7 @@ impl Hooks for Cheat {
     fn link(&self, link: Box<dyn Link>) -> Box<dyn Link> {
         match &*self.0.lock().unwrap() {
             Conduct::Damages(fault) => return fault.wrap(link),
-            Conduct::Dawdles => std::thread::sleep(std::time::Duration::from_secs(7)),
+            Conduct::Dawdles => std::thread::sleep(std::time::Duration::from_secs(9)),
             Conduct::Honest | Conduct::Lies => {}
         }
         link
@@ -119,14 +119,14 @@ fn a_corrupted_message_ends_the_job_and_a_wrong_output_is_outvoted() {
 
 #[test]
 fn a_slow_server_is_not_taken_for_a_dead_one() {
-    let (cheat, cluster) = Cheat::among(1, &Settings { silence_seconds: 4, ..Settings::default() });
+    let (cheat, cluster) = Cheat::among(1, &Settings { silence_seconds: 6, far_lanes: 1, ..Settings::default() });
     cheat.set(Conduct::Dawdles);
     tiny::assert_serves(&cluster.client("client"), 0);
 }
 
 #[test]
 fn a_live_server_that_holds_a_message_back_ends_the_job() {
-    let (cheat, cluster) = Cheat::among(2, &Settings { stall_seconds: 4, ..Settings::default() });
+    let (cheat, cluster) = Cheat::among(2, &Settings { stall_seconds: 4, far_lanes: 1, ..Settings::default() });
     cheat.set(Conduct::Dawdles);
     assert_has(tiny::detect(&cluster.client("client"), 0).unwrap_err(), "server 2 failed: nothing moved for 4 s");
 }

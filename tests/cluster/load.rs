@@ -6,11 +6,20 @@ use crate::{
 };
 use malod_cluster::{Client, Settings};
 use rustix::process::Signal;
-use std::thread;
+use std::{
+    io::{Read, Write},
+    net::{Shutdown, TcpListener, TcpStream},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    thread,
+    time::Duration,
+};
 
 #[test]
 fn concurrent_clients_get_their_own_answers_and_memory_stays_flat() {
-    let mut cluster = Cluster::create(1, &Settings { jobs: 3, ..Settings::default() });
+    let mut cluster = Cluster::create(1, &Settings { jobs: 3, far_lanes: 1, ..Settings::default() });
     (0..8).for_each(|client| cluster.add_member(&format!("client{client}"), "client"));
     cluster.start_all();
     tiny::push(&cluster.client("owner"), 0).unwrap();
@@ -36,6 +45,50 @@ fn concurrent_clients_get_their_own_answers_and_memory_stays_flat() {
     assert!((0..4).all(|server| end[server] < warm[server] * 3 / 2), "{warm:?} grew to {end:?}");
     eventually(|| (0..4).all(|server| cluster.handles(server) <= idle[server]));
     assert_eq!(cluster.metric(3, "jobs_done_total"), 201.0);
+}
+
+/// Passes one way of a connection on, 5 ms late.
+fn delay(mut from: TcpStream, mut to: TcpStream) {
+    let mut buffer = vec![0; 1 << 20];
+    to.set_nodelay(true).unwrap();
+    while let Ok(len @ 1..) = from.read(&mut buffer) {
+        thread::sleep(Duration::from_millis(5));
+        if to.write_all(&buffer[..len]).is_err() {
+            break;
+        }
+    }
+    let _ = to.shutdown(Shutdown::Write);
+}
+
+#[test]
+fn far_servers_use_more_lanes() {
+    let mut cluster = Cluster::create(1, &Settings { far_lanes: 3, ..Settings::default() });
+    (1..4).for_each(|server| cluster.start(server));
+    eventually(|| cluster.read("3.log").contains("is listening"));
+    // Server 0 alone reaches server 3 through a relay, which counts its calls.
+    let (address, calls) = (cluster.config().servers[3].address.clone(), Arc::new(AtomicUsize::new(0)));
+    let relay = TcpListener::bind(address.replace(":7643", ":0")).unwrap();
+    eventually(|| (1..3).all(|server| cluster.read(&format!("{server}.log")).contains("is listening")));
+    let direct = cluster.read("cluster.toml");
+    cluster.edit(|text| text.replace(&address, &relay.local_addr().unwrap().to_string()));
+    let counted = calls.clone();
+    thread::spawn(move || {
+        for near in relay.incoming().map(Result::unwrap) {
+            let Ok(far) = TcpStream::connect(&address) else { return };
+            counted.fetch_add(1, Relaxed);
+            for (from, to) in [(near.try_clone().unwrap(), far.try_clone().unwrap()), (far, near)] {
+                thread::spawn(|| delay(from, to));
+            }
+        }
+    });
+    cluster.start(0);
+    eventually(|| cluster.read("0.log").contains("is listening"));
+    cluster.edit(|_| direct);
+    cluster.await_links();
+    tiny::push(&cluster.client("owner"), 0).unwrap();
+    let before = calls.load(Relaxed);
+    tiny::assert_serves(&cluster.client("client"), 0);
+    assert_eq!(calls.load(Relaxed) - before, 3);
 }
 
 #[test]

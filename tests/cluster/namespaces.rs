@@ -28,7 +28,7 @@ impl Drop for Network {
 fn a_partitioned_server_ends_the_job_and_is_taken_back() {
     let network = Network(format!("malod{}", process::id()));
     assert!(network.run(&["up"]));
-    let mut cluster = Cluster::create(1, &Settings { silence_seconds: 4, ..Settings::default() });
+    let mut cluster = Cluster::create(1, &Settings { silence_seconds: 6, ..Settings::default() });
     for (index, server) in cluster.config().servers.iter().enumerate() {
         cluster.edit(|text| text.replace(&server.address, &format!("10.76.40.{}:7640", 10 + index)));
     }

@@ -44,7 +44,7 @@ fn a_differing_setting_or_key_is_named() {
     assert_has(cluster.malod(0, &status), "model tiny: version 1");
     assert_has(cluster.get(0, "/health"), "200 OK");
     cluster.stop(2, Signal::TERM);
-    cluster.edit(|text| text.replace("lanes = 1", "lanes = 3"));
+    cluster.edit(|text| text.replace("\nlanes = 1", "\nlanes = 3"));
     cluster.start(2);
     eventually(|| cluster.get(0, "/health").contains("no link to server 2: it has lanes = 3, not 1"));
     cluster.edit(|_| good.clone());

@@ -121,7 +121,7 @@ fn inconsistent_headers_and_shares_abort() {
 
 #[test]
 fn garbage_huge_lengths_and_idle_connections_cost_little() {
-    let cluster = Cluster::serving(&Settings { silence_seconds: 5, ..Settings::default() });
+    let cluster = Cluster::serving(&Settings { silence_seconds: 6, ..Settings::default() });
     tiny::assert_serves(&cluster.client("client"), 0);
     let (address, before) = (&cluster.config().servers[0].address, cluster.peak_kilobytes(0));
     let frames: [(&[u8], _); 3] = [
@@ -158,7 +158,7 @@ fn garbage_huge_lengths_and_idle_connections_cost_little() {
 
 #[test]
 fn a_trickling_upload_is_cut_off() {
-    let cluster = Cluster::serving(&Settings { silence_seconds: 4, ..Settings::default() });
+    let cluster = Cluster::serving(&Settings { silence_seconds: 6, ..Settings::default() });
     let mut channel = submit(&cluster, "client", 0, &Job::new(1000, 1000)).0;
     channel.send_bytes(&wire::header(6_000_000)).unwrap();
     eventually(|| channel.send_bytes(&[0]).is_err());

@@ -31,6 +31,8 @@ pub struct Config {
 pub struct Settings {
     /// Threads for one job on each server, each with its own connections.
     pub lanes: usize,
+    /// What `lanes` is raised to when the servers are far apart. More lanes take fewer rounds, and more CPU time.
+    pub far_lanes: usize,
     /// The predicted memory that a server's jobs and models may add up to.
     pub memory_mb: u64,
     /// The most jobs that run at once.
@@ -45,16 +47,25 @@ pub struct Settings {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { lanes: 1, memory_mb: 8000, jobs: 2, queue: 64, silence_seconds: 10, stall_seconds: 120 }
+        Self { lanes: 1, far_lanes: 8, memory_mb: 8000, jobs: 2, queue: 64, silence_seconds: 10, stall_seconds: 120 }
     }
 }
 
 impl Settings {
+    /// Servers are far apart when a round trip takes longer than this.
+    pub const FAR: Duration = Duration::from_millis(4);
+
+    /// The lanes of a job on servers that are far apart, or not.
+    pub fn lanes_when(&self, far: bool) -> usize {
+        if far { self.lanes.max(self.far_lanes) } else { self.lanes }
+    }
+
     /// Each setting's name, value and range.
-    fn table(&self) -> [(&'static str, u64, [u64; 2]); 6] {
-        let Self { lanes, memory_mb, jobs, queue, silence_seconds, stall_seconds } = *self;
+    fn table(&self) -> [(&'static str, u64, [u64; 2]); 7] {
+        let Self { lanes, far_lanes, memory_mb, jobs, queue, silence_seconds, stall_seconds } = *self;
         [
             ("lanes", lanes as u64, [1, 64]),
+            ("far_lanes", far_lanes as u64, [1, 64]),
             ("memory_mb", memory_mb, [1, 1 << 24]),
             ("jobs", jobs as u64, [1, 64]),
             ("queue", queue as u64, [1, 1024]),

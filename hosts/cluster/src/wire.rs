@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{
     fmt,
     io::{self, Read},
+    time::Duration,
 };
 
 /// The first byte of every frame.
@@ -248,14 +249,16 @@ pub struct Push {
 /// What servers tell each other between jobs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Control {
-    /// A keepalive.
-    Ping,
+    /// A keepalive, with the time on its sender's clock.
+    Ping(Duration),
     /// The sender has its input for this job.
     Ready(Ticket),
-    /// From server 0: this job is next.
-    Start(Ticket),
+    /// From server 0: this job is next, and whether the servers are [far apart](Settings::FAR).
+    Start(Ticket, bool),
     /// The sender has given this job up.
     Abort(Ticket, String),
+    /// Returns the time in a `Ping`.
+    Pong(Duration),
 }
 
 /// Checks a model's name, which is also part of a file name.

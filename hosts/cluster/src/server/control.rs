@@ -2,7 +2,7 @@
 
 use super::{Node, TICK};
 use crate::{
-    Channel, Failure, Kind,
+    Channel, Failure, Kind, Settings,
     channel::close,
     lane::{Pipe, wait},
     wire::{self, Control, Hello, MAX_REQUEST, Request},
@@ -27,18 +27,25 @@ type Line = Arc<Mutex<Pipe>>;
 pub struct Peers {
     links: Mutex<[Result<Line, Failure>; 4]>,
     changed: Condvar,
+    /// For each server, the quickest round trip on its present link: a busy machine only makes some slower.
+    round_trips: Mutex<[Option<Duration>; 4]>,
 }
 
 impl Default for Peers {
     fn default() -> Self {
         let links = ServerId::ALL.map(|_| Err(Failure::aborted("it has not called")));
-        Self { links: links.into(), changed: Condvar::new() }
+        Self { links: links.into(), changed: Condvar::new(), round_trips: Mutex::default() }
     }
 }
 
 impl Peers {
     pub fn is_up(&self, peer: ServerId) -> bool {
         self.links.lock()[peer.index()].is_ok()
+    }
+
+    /// Whether some peer is far away, which makes every round slow.
+    pub fn are_far(&self) -> bool {
+        self.round_trips.lock().iter().any(|trip| *trip > Some(Settings::FAR))
     }
 
     /// A line for each link of `id` that is down.
@@ -122,20 +129,24 @@ fn replace(node: &Node, peer: ServerId, only: Option<&Line>, new: Result<Line, F
 
 fn listen(node: &Node, peer: ServerId, line: &Line) -> Result<std::convert::Infallible, Failure> {
     let socket = line.lock().socket().clone();
-    let (mut heard, mut pinged) = (Instant::now(), Instant::now());
+    let (start, mut pinged, mut quiet) = (Instant::now(), None::<Instant>, Duration::ZERO);
+    node.peers.round_trips.lock()[peer.index()] = None;
     // The frame so far: its header, and once that is whole its body too.
     let (mut frame, mut filled) = (vec![0; wire::header(0).len()], 0);
     loop {
-        if pinged.elapsed() >= TICK {
-            send(line, &Control::Ping);
-            pinged = Instant::now();
+        if pinged.is_none_or(|at| at.elapsed() >= TICK) {
+            send(line, &Control::Ping(start.elapsed()));
+            pinged = Some(Instant::now());
         }
         filled += line.lock().receive(&mut frame[filled..])?;
         if filled < frame.len() {
-            if heard.elapsed() > node.settings.silence() {
+            if quiet > node.settings.silence() {
                 return Err(Failure::aborted(format!("it was silent for {} s", node.settings.silence_seconds)));
             }
+            // A pause of this process, or of its whole machine, is not the peer's silence.
+            let before = Instant::now();
             wait(&mut [PollFd::new(&socket, PollFlags::IN)], TICK)?;
+            quiet += before.elapsed().min(TICK);
             continue;
         }
         let mut body = &frame[..];
@@ -144,9 +155,17 @@ fn listen(node: &Node, peer: ServerId, line: &Line) -> Result<std::convert::Infa
             frame.resize(filled + len, 0);
             continue;
         }
-        obey(node, peer, wire::decode(body)?);
+        match wire::decode(body)? {
+            Control::Ping(time) => send(line, &Control::Pong(time)),
+            Control::Pong(time) => {
+                let (trip, quickest) =
+                    (start.elapsed().saturating_sub(time), &mut node.peers.round_trips.lock()[peer.index()]);
+                *quickest = Some(quickest.map_or(trip, |quickest| quickest.min(trip)));
+            }
+            message => obey(node, peer, message),
+        }
         frame.truncate(filled - len);
-        (filled, heard) = (0, Instant::now());
+        (filled, quiet) = (0, Duration::ZERO);
     }
 }
 
@@ -154,12 +173,12 @@ fn listen(node: &Node, peer: ServerId, line: &Line) -> Result<std::convert::Infa
 fn obey(node: &Node, peer: ServerId, message: Control) {
     match message {
         Control::Ready(ticket) => node.queue.ready(node, &ticket, peer),
-        Control::Start(ticket) if peer.index() == 0 => node.queue.order(&ticket),
+        Control::Start(ticket, far) if peer.index() == 0 => node.queue.order(&ticket, far),
         Control::Abort(ticket, cause) => {
             if let Some(job) = node.queue.job(&ticket) {
                 job.abort(Failure::new(Kind::Echo, format!("{peer} gave up: {cause}")));
             }
         }
-        Control::Ping | Control::Start(_) => {}
+        Control::Ping(_) | Control::Pong(_) | Control::Start(..) => {}
     }
 }

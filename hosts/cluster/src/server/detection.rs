@@ -2,7 +2,7 @@
 
 use super::{
     Node,
-    job::{Place, Stages},
+    job::{Place, Size, Stages},
     session::loading_memory,
 };
 use crate::{
@@ -35,9 +35,14 @@ impl Detection {
     ) -> Result<(Place<'_>, Self), Failure> {
         let manifest = Manifest::decode(&listing.manifest)?;
         let mut job = job(&manifest);
-        let cost = cost::estimate(&Plan::new(&manifest, &job)?, node.settings.lanes)?;
-        let memory = cost.peak_memory().max(loading_memory(&cost, &manifest));
-        let place = Place::take(node, caller, &job.nonce, memory, parcel_limit(job.pixels(), job.pixel_bytes()))?;
+        let plan = Plan::new(&manifest, &job)?;
+        let price = |far| {
+            let lanes = node.settings.lanes_when(far);
+            let cost = cost::estimate(&plan, lanes)?;
+            Ok::<_, Failure>((Size { lanes, memory: cost.peak_memory().max(loading_memory(&cost, &manifest)) }, cost))
+        };
+        let ((near, cost), (far, _)) = (price(false)?, price(true)?);
+        let place = Place::take(node, caller, &job.nonce, [near, far], parcel_limit(job.pixels(), job.pixel_bytes()))?;
         // The ticket covers the caller and its nonce, so the servers agree on those and on the model's version.
         job.nonce = blake3::keyed_hash(place.ticket(), &wire::frame(&listing)).into();
         Ok((place, Self { listing, manifest, job, model_memory: cost.model_memory }))

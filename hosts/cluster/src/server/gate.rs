@@ -63,7 +63,7 @@ impl Gate {
 
     fn admit_caller(&self, node: &Node, mut channel: Channel, key: PublicKey) {
         let token = self.sessions.lock().entry(key).or_default().clone();
-        if Arc::strong_count(&token) <= 32 + node.settings.queue + node.settings.jobs * node.settings.lanes {
+        if Arc::strong_count(&token) <= 32 + node.settings.queue + node.settings.jobs * node.settings.lanes_when(true) {
             return session::serve(node, channel, key);
         }
         // The caller may have gone.

@@ -26,16 +26,25 @@ use tracing::{Span, info, warn};
 pub struct Job {
     pub ticket: Ticket,
     pub caller: PublicKey,
-    /// Predicted bytes, its model's included.
-    pub memory: u64,
+    /// On servers that are near each other, and far apart.
+    sizes: [Size; 2],
     state: Mutex<State>,
     changed: Condvar,
+}
+
+/// What a job takes.
+#[derive(Clone, Copy)]
+pub struct Size {
+    pub lanes: usize,
+    /// Predicted bytes, its model's included.
+    pub memory: u64,
 }
 
 #[derive(Default)]
 struct State {
     ready: [bool; 4],
-    ordered: bool,
+    /// Once server 0 has ordered the job, whether it found the servers far apart.
+    far: Option<bool>,
     admitted: bool,
     /// By lane and peer. A pipe leaves `None` when it is put to use.
     pipes: HashMap<(usize, ServerId), Option<Pipe>>,
@@ -50,8 +59,13 @@ impl Job {
     }
 
     /// Says whether that is news.
-    pub fn set_ordered(&self) -> bool {
-        self.update(|state| !std::mem::replace(&mut state.ordered, true))
+    pub fn set_ordered(&self, far: bool) -> bool {
+        self.update(|state| state.far.is_none() && state.far.replace(far).is_none())
+    }
+
+    /// It does not change once the job is ordered.
+    pub fn size(&self) -> Size {
+        self.sizes[usize::from(self.state.lock().far == Some(true))]
     }
 
     pub fn set_admitted(&self) {
@@ -125,11 +139,18 @@ impl Stages {
 }
 
 impl<'a> Place<'a> {
-    /// Queues the job that `caller` names by `nonce`.
-    pub fn take(node: &'a Node, caller: PublicKey, nonce: &[u8], memory: u64, input: usize) -> Result<Self, Failure> {
+    /// Queues the job that `caller` names by `nonce`, with its sizes on near and far servers.
+    pub fn take(
+        node: &'a Node,
+        caller: PublicKey,
+        nonce: &[u8],
+        [near, far]: [Size; 2],
+        input: usize,
+    ) -> Result<Self, Failure> {
         node.peers.expect_all(node.id)?;
         let ticket = blake3::Hasher::new_derive_key("malod ticket").update(&caller.0).update(nonce).finalize().into();
-        let job = Arc::new(Job { ticket, caller, memory, state: Mutex::default(), changed: Condvar::new() });
+        let sizes = [near, if far.memory <= node.settings.memory_mb * 1_000_000 { far } else { near }];
+        let job = Arc::new(Job { ticket, caller, sizes, state: Mutex::default(), changed: Condvar::new() });
         node.queue.enter(&job)?;
         Span::current().record("job", hex::encode(&ticket[..4]));
         Ok(Self { node, job, input })
@@ -238,7 +259,7 @@ impl<'a> Place<'a> {
         job.wait(allowance(node.settings.silence(), *input) + node.settings.silence(), |state| {
             let late = ServerId::ALL.into_iter().find(|server| !state.ready[server.index()]);
             let lacking = late.map_or("server 0 to order the job".into(), |late| format!("{late} to get its input"));
-            (!state.ordered).then_some(lacking)
+            state.far.is_none().then_some(lacking)
         })?;
         if !job.state.lock().admitted {
             stages.announce("queue".into());
@@ -250,7 +271,7 @@ impl<'a> Place<'a> {
     /// Calls the higher servers, once for each lane, and waits for the calls of the lower ones.
     fn links(&self) -> Result<Vec<Box<dyn Link>>, Failure> {
         let Self { node, job, .. } = self;
-        let (peers, lanes, stall) = (node.id.peers(), 0..node.settings.lanes, node.settings.stall());
+        let (peers, lanes, stall) = (node.id.peers(), 0..job.size().lanes, node.settings.stall());
         let pairs = || lanes.clone().flat_map(|lane| peers.map(|peer| (lane, peer)));
         let calls = at_once(pairs().filter(|(_, peer)| *peer > node.id), |(lane, peer)| {
             let call = || {

@@ -44,7 +44,7 @@ impl Queue {
     /// Takes a job in, or says at once why not.
     pub fn enter(&self, job: &Arc<Job>) -> Result<(), Failure> {
         let (Settings { memory_mb, queue, .. }, mut state) = (&self.settings, self.state.lock());
-        let needed = job.memory.div_ceil(1_000_000);
+        let needed = job.size().memory.div_ceil(1_000_000);
         require!(needed <= *memory_mb, "the job needs {needed} MB on each server, but memory_mb is {memory_mb}");
         require!(!state.jobs.contains_key(&job.ticket), "a job with this nonce is under way");
         let own = state.jobs.values().filter(|other| other.caller == job.caller).count();
@@ -65,15 +65,16 @@ impl Queue {
     pub fn ready(&self, node: &Node, ticket: &Ticket, server: ServerId) {
         if self.job(ticket).is_some_and(|job| job.set_ready(server)) && node.id.index() == 0 {
             let _announcing = self.announcing.lock();
-            node.peers.broadcast(&Control::Start(*ticket));
-            self.order(ticket);
+            let far = node.peers.are_far();
+            node.peers.broadcast(&Control::Start(*ticket, far));
+            self.order(ticket, far);
         }
     }
 
     /// Puts a job after those ordered so far.
-    pub fn order(&self, ticket: &Ticket) {
+    pub fn order(&self, ticket: &Ticket, far: bool) {
         let mut state = self.state.lock();
-        if let Some(job) = state.jobs.get(ticket).cloned().filter(|job| job.set_ordered()) {
+        if let Some(job) = state.jobs.get(ticket).cloned().filter(|job| job.set_ordered(far)) {
             state.waiting.push_back(job);
             self.admit(&mut state);
         }
@@ -99,14 +100,14 @@ impl Queue {
     fn admit(&self, state: &mut State) {
         while state.running.len() < self.settings.jobs {
             let spare = self.spare(state);
-            let Some(job) = state.waiting.pop_front_if(|job| job.memory <= spare) else { return };
+            let Some(job) = state.waiting.pop_front_if(|job| job.size().memory <= spare) else { return };
             job.set_admitted();
             state.running.push(job);
         }
     }
 
     fn spare(&self, state: &State) -> u64 {
-        self.settings.memory_mb * 1_000_000 - state.running.iter().map(|job| job.memory).sum::<u64>()
+        self.settings.memory_mb * 1_000_000 - state.running.iter().map(|job| job.size().memory).sum::<u64>()
     }
 
     /// The bytes of the budget that no running job has.

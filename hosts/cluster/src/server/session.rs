@@ -1,6 +1,11 @@
 //! Serves one request from a known key.
 
-use super::{Node, TICK, camera, control, detection::Detection, job::Place, models::Claim};
+use super::{
+    Node, TICK, camera, control,
+    detection::Detection,
+    job::{Place, Size},
+    models::Claim,
+};
 use crate::{
     Channel, Failure, Kind, PublicKey, Role,
     failure::require,
@@ -42,7 +47,7 @@ pub fn serve(node: &Node, mut channel: Channel, key: PublicKey) {
 }
 
 fn join_lane(node: &Node, peer: ServerId, ticket: &wire::Ticket, lane: usize, channel: Channel) {
-    match node.queue.job(ticket).filter(|_| lane < node.settings.lanes) {
+    match node.queue.job(ticket).filter(|_| lane < node.settings.lanes_when(true)) {
         Some(job) => job.add_pipe(lane, peer, channel).unwrap_or_else(|failure| job.abort(Failure::aborted(failure))),
         None => debug!("{peer} opened a lane for no job"),
     }
@@ -110,7 +115,8 @@ impl Session<'_> {
         // Any job tells what the model takes, and whether its layers fit together.
         let cost = cost::estimate(&Plan::new(&manifest, &Job { proposals: 1, ..Job::new(64, 64) })?, 1)?;
         let limit = parcel_limit(manifest.values(), size_of::<u64>());
-        let place = Place::take(node, self.key, &listing.version.id, loading_memory(&cost, &manifest), limit)?;
+        let near = Size { lanes: node.settings.lanes, memory: loading_memory(&cost, &manifest) };
+        let place = Place::take(node, self.key, &listing.version.id, [near; 2], limit)?;
         place.run(
             self.channel,
             &wire::frame(&listing),
