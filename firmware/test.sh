@@ -100,8 +100,13 @@ head -c 2048 /dev/zero >blank.bin
 if camera blank.bin picture.ppm; then fail "it ran without settings"; fi
 said 'no valid settings'
 sent_at_most 0
+rm entropy && head -c 4096 /dev/urandom >entropy
+if camera door/settings.bin picture.ppm; then fail "it ran on stored entropy"; fi
+said 'random generator failed'
+sent_at_most 0
 # This much lasts until the frame's seeds are due.
-rm entropy && head -c 96 /dev/urandom >entropy
+rm entropy && mkfifo entropy
+(head -c 96 /dev/urandom >entropy &)
 if camera door/settings.bin picture.ppm; then fail "it ran without entropy"; fi
 said 'random generator failed'
 sent_at_most 4000

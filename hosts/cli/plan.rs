@@ -23,7 +23,7 @@ use std::{
 /// Masking, hashing, encrypting and moving one byte of traffic takes about as long as this many multiply-adds.
 const WORK_PER_BYTE: f64 = 36.0;
 /// What a trial takes beyond the servers' data: the program, its links, and what the allocator keeps.
-const TRIAL_OVERHEAD: u64 = 550_000_000;
+const TRIAL_OVERHEAD: u64 = 400_000_000;
 
 #[derive(Args)]
 pub struct PlanArgs {

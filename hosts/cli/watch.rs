@@ -62,7 +62,7 @@ pub fn run(args: &WatchArgs) -> Result<ExitCode> {
 struct Printer<'a> {
     client: &'a Client,
     /// By name and version, for their labels.
-    models: HashMap<(String, u32), Model>,
+    models: HashMap<(String, [u8; 16]), Model>,
     json: bool,
 }
 
@@ -108,9 +108,9 @@ impl Printer<'_> {
 
     /// `None` if the servers cannot say, or that version has been replaced: labels are then only numbers.
     fn model(&mut self, frame: &Frame) -> Option<&Model> {
-        let key = (frame.model.clone(), frame.serial);
+        let key = (frame.model.clone(), frame.version);
         if !self.models.contains_key(&key) {
-            let remote = self.client.model(&frame.model).ok().filter(|remote| remote.serial == frame.serial)?;
+            let remote = self.client.model(&frame.model).ok().filter(|remote| remote.id() == frame.version)?;
             self.models.insert(key.clone(), cluster::describe(&remote).ok()?);
         }
         self.models.get(&key)

@@ -86,7 +86,6 @@ impl Kernel for Product<'_> {
 impl Product<'_> {
     /// Computes `W` vectors of every row, from `column` on. The last vector has `last` words.
     #[inline(always)]
-    #[expect(clippy::needless_range_loop, reason = "counted loops unroll into registers")]
     unsafe fn strip<V: Vector, const W: usize>(self, column: usize, last: usize) {
         let (m, mut row) = (self.shape[0], 0);
         // SAFETY: the strip lies within the shape, and each tile has no more rows than are left.

@@ -58,6 +58,8 @@ pub enum Event {
     Sending { frame: u64, marks: [u32; 3] },
     /// The servers have this frame. `bytes` is the sum over the four links, before encryption.
     Sent { frame: u64, bytes: usize },
+    /// The servers are busy, and this frame waits for them.
+    Waiting { frame: u64 },
     /// This frame was dropped, which makes `total`.
     Dropped { frame: u64, total: u64 },
     /// The links are down, and will be made again after `delay`.
@@ -71,6 +73,7 @@ impl fmt::Display for Event {
                 write!(f, "frame {frame}: sending, seeds marked {a:08x} {b:08x} {c:08x}")
             }
             Self::Sent { frame, bytes } => write!(f, "frame {frame}: sent {bytes} bytes"),
+            Self::Waiting { frame } => write!(f, "frame {frame}: waiting, as a server is busy"),
             Self::Dropped { frame, total } => write!(f, "frame {frame}: dropped ({total} so far)"),
             Self::Down { fault, delay } => write!(f, "{fault}; trying again in {} ms", delay.as_millis()),
         }

@@ -81,6 +81,7 @@ impl<C: Camera> Gateway<'_, C> {
     }
 
     async fn stream<N: Network>(&mut self, links: &mut [impl Read + Write; 4]) -> Result<(), Fault> {
+        let mut waiting = None;
         while let Some([height, width]) = self.hold().await? {
             // Each attempt draws new entropy, so no seed serves twice.
             let mut rng = ChaCha20Rng::from_seed(self.entropy().await?);
@@ -100,6 +101,9 @@ impl<C: Camera> Gateway<'_, C> {
             } else if self.camera.is_live() {
                 self.drop_frame();
             } else {
+                if waiting.replace(frame) != Some(frame) {
+                    self.camera.report(Event::Waiting { frame });
+                }
                 N::sleep(POLL).await;
             }
             self.delay = Duration::ZERO;

@@ -161,7 +161,9 @@ fn a_busy_server_costs_a_live_camera_the_frame_and_a_file_only_time() {
     for (is_live, sent, dropped) in [(true, 1, 1), (false, 2, 0)] {
         let mut script = Script::new(1);
         script.attempts[0][2].answers = vec![Answer::Busy];
-        assert_eq!(script.run(&mut Fake::new(2, is_live)), Ok(Counts { sent, dropped }));
+        let mut camera = Fake::new(2, is_live);
+        assert_eq!(script.run(&mut camera), Ok(Counts { sent, dropped }));
+        assert_eq!(camera.events.contains(&Event::Waiting { frame: 0 }), !is_live);
         let heard = &script.attempts[0][0].heard;
         let next: Header = pod_read_unaligned(&heard[HEADER + 1..][..HEADER]);
         assert_eq!((heard[HEADER], next.number, next.dropped), (SKIP, dropped, dropped));

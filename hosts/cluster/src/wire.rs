@@ -114,8 +114,8 @@ pub struct Frame {
     pub resized: [usize; 2],
     /// The model's name.
     pub model: String,
-    /// The number of the model's version.
-    pub serial: u32,
+    /// The [id](Version::id) of the model's version.
+    pub version: [u8; 16],
     /// The number of values in the result.
     pub output_len: usize,
 }

@@ -21,6 +21,8 @@ impl Files {
     pub fn open(settings: &Settings) -> Result<Self, Fault> {
         let frames = File::open(c"frames.ppm").map_err(|_| Fault::Sensor)?;
         let entropy = File::open(c"entropy").map_err(|_| Fault::Entropy)?;
+        // A stored file would give the same seeds at every start. A device or a pipe has no length.
+        entropy.metadata().ok().filter(|metadata| metadata.len() == 0).ok_or(Fault::Entropy)?;
         Ok(Self { frames, entropy, pace: Pace::new(settings), span: [0; 2] })
     }
 }

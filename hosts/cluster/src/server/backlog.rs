@@ -64,10 +64,10 @@ impl Backlog {
         let has_sent = feeds.keys().any(|name| Some(&*name.1) == camera);
         require!(!has_sent || feeds.keys().any(is_wanted), "this key is not that camera's viewer");
         let wanted = feeds.iter().filter(|(name, _)| is_wanted(name));
-        let mut records: Vec<_> = wanted.flat_map(|(_, feed)| feed.oldest()).collect();
-        records.sort_by_key(|record| record.time);
-        records.truncate(MAX_RECORDS);
-        Ok(records)
+        // The cameras take turns, so that none can crowd the others out.
+        let mut records: Vec<_> = wanted.flat_map(|(_, feed)| feed.oldest().enumerate()).collect();
+        records.sort_by_key(|(turn, record)| (*turn, record.time));
+        Ok(records.into_iter().take(MAX_RECORDS).map(|(_, record)| record).collect())
     }
 }
 
@@ -112,6 +112,13 @@ mod tests {
         assert_eq!((record.frame.number, record.expected, record.overflowed), (5, 0, 5));
         let record = first(&[record.frame.id]);
         assert_eq!((record.frame.number, record.expected, record.overflowed), (6, 6, 0));
+    }
+
+    #[test]
+    fn one_camera_cannot_crowd_another_out() {
+        let backlog = filled(100);
+        backlog.keep(VIEWER, Frame { camera: "yard".into(), ..Frame::default() }, 1000, Ok(vec![]));
+        assert_eq!(backlog.fetch(VIEWER, None, &[], Duration::ZERO).unwrap()[1].frame.camera, "yard");
     }
 
     #[test]

@@ -166,7 +166,7 @@ fn describe(camera: &str, header: &Header, Detection { listing, manifest, job, .
         size: [header.height as usize, header.width as usize],
         resized: [job.height, job.width],
         model: listing.name.clone(),
-        serial: listing.version.serial,
+        version: listing.version.id,
         output_len: output_len(manifest),
     }
 }
