@@ -67,7 +67,11 @@ impl RemoteArgs {
 
 /// A cluster's model, without weights.
 pub fn describe(remote: &RemoteModel) -> Result<Model> {
-    let settings = serde_json::from_str(&remote.notes).context("the model's owner gave it unreadable settings")?;
+    let read = || {
+        let settings: malod_models::Settings = serde_json::from_str(&remote.notes)?;
+        malod_models::check_labels(&settings.labels).map(|()| settings)
+    };
+    let settings = read().context("the model's owner gave it unusable settings")?;
     Ok(Model { manifest: remote.manifest.clone(), weights: Vec::new(), settings, peaks: Vec::new() })
 }
 

@@ -128,7 +128,7 @@ fn a_slow_server_is_not_taken_for_a_dead_one() {
 fn a_live_server_that_holds_a_message_back_ends_the_job() {
     let (cheat, cluster) = Cheat::among(2, &Settings { stall_seconds: 4, far_lanes: 1, ..Settings::default() });
     cheat.set(Conduct::Dawdles);
-    assert_has(tiny::detect(&cluster.client("client"), 0).unwrap_err(), "server 2 failed: nothing moved for 4 s");
+    assert_has(tiny::detect(&cluster.client("client"), 0).unwrap_err(), "server 2 failed: a round stalled for 4 s");
 }
 
 #[test]

@@ -4,8 +4,11 @@ use crate::{
     harness::{CLIENT, Cluster, OWNER, assert_has, eventually},
     tiny,
 };
-use malod_cluster::Settings;
-use malod_core::detector::tiny_detr;
+use malod_cluster::{Client, Settings};
+use malod_core::{
+    detector::{tiny_detector, tiny_detr},
+    model::Manifest,
+};
 use rand_chacha::{
     ChaCha8Rng,
     rand_core::{Rng, SeedableRng},
@@ -52,6 +55,44 @@ fn detr_is_served_too() {
     let found = owner.detect(&owner.model("detr").unwrap(), &tiny::job(), &tiny::picture(0), &|_| ()).unwrap();
     let expected = tiny::twin(manifest, &weights, 0);
     assert!(tiny::agree(&found.detections, &expected), "{:?} is not {expected:?}", found.detections);
+}
+
+#[test]
+fn a_public_model_survives_a_restart_and_finds_the_same() {
+    let mut cluster = Cluster::create(1, &Settings::default());
+    cluster.start_all();
+    let manifest = Manifest { public: true, ..tiny_detector() };
+    let weights = tiny::weights_for(&manifest, 0);
+    cluster.client("owner").push("open", &manifest, &weights, "").unwrap();
+    cluster.stop(3, Signal::KILL);
+    cluster.start_all();
+    assert_has(cluster.malod(0, &format!("model list {CLIENT}")), "public");
+    let client = cluster.client("client");
+    let found = client.detect(&client.model("open").unwrap(), &tiny::job(), &tiny::picture(0), &|_| ()).unwrap();
+    assert!(tiny::agree(&found.detections, &tiny::twin(manifest, &weights, 0)));
+}
+
+#[test]
+fn a_client_refuses_labels_that_would_show_what_it_found() {
+    let mut cluster = Cluster::create(1, &Settings::default());
+    cluster.start_all();
+    let (manifest, labels) = (tiny_detector(), ["none".into(), "long".repeat(20_000), "short".into()]);
+    let notes = serde_json::json!({"labels": labels, "min_size": 32, "max_size": 32, "proposals": 5, "epsilon": 0});
+    cluster.client("owner").push("sly", &manifest, &tiny::weights_for(&manifest, 0), &notes.to_string()).unwrap();
+    assert_has(cluster.malod(1, &format!("detect camera.png --model sly {CLIENT}")), "over 100 characters");
+}
+
+#[test]
+fn a_name_with_two_owners_is_refused() {
+    let mut cluster = Cluster::create(2, &Settings::default());
+    cluster.add_member("rival", "owner");
+    cluster.start_all();
+    for (group, owner) in ["owner", "rival"].into_iter().enumerate() {
+        let mut config = cluster.config();
+        config.servers = config.groups()[group].to_vec();
+        tiny::push(&Client::new(&config, &cluster.identity(owner)), 0).unwrap();
+    }
+    assert_has(cluster.client("client").model(tiny::NAME).unwrap_err(), "different owners");
 }
 
 #[test]

@@ -1,22 +1,21 @@
 #!/usr/bin/env bash
 # A private network for four servers, in namespaces NAME-0 to NAME-3 at 10.76.40.10 to .13. Clients run in NAME-hub.
 # Usage, as root: network.sh NAME up [MILLISECONDS] | cut SERVER | mend SERVER | down
-# MILLISECONDS delays each server's link, each way: 10 makes the round trip between two servers 40 ms. That needs
-# Debian's vde-switch and vde-wirefilter, which work on kernels without netem.
+# MILLISECONDS delays each server's link, each way: 10 makes the round trip between two servers 40 ms. It works on
+# kernels without netem, and uses the largest frames so that it takes little of the servers' time.
 set -euo pipefail
 name=$1 hub=$1-hub
 link() { ip -n "$hub" link "$@"; }
 
 delay() {
-  local server=$1 socket=/run/$name/$1
-  mkdir -p "/run/$name"
+  local server=$1
   link add "near$server" up type bridge
-  link set "port$server" master "near$server"
+  ip -n "$name-$server" link set eth0 mtu 65000
+  link set "port$server" mtu 65000 master "near$server"
   for tap in a b; do ip -n "$hub" tuntap add "$tap$server" mode tap; done
-  link set "a$server" up master "near$server"
-  link set "b$server" up master switch
-  ip netns exec "$hub" vde_switch --daemon --hub --tap "a$server" --sock "$socket"
-  ip netns exec "$hub" setsid -f sh -c "sleep infinity | wirefilter -v $socket:tap://b$server -d $2" 2>/dev/null
+  link set "a$server" up mtu 65000 txqueuelen 10000 master "near$server"
+  link set "b$server" up mtu 65000 txqueuelen 10000 master switch
+  ip netns exec "$hub" setsid -f "$(dirname "$0")/delay.py" "a$server" "b$server" "$2"
 } </dev/null >/dev/null
 
 case $2 in
@@ -39,7 +38,6 @@ down)
     ip netns pids "$name-$host" | xargs -r kill
     ip netns delete "$name-$host"
   done
-  rm -rf "/run/${name:?}"
   ;;
 *) exit 2 ;;
 esac

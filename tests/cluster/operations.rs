@@ -30,6 +30,7 @@ fn keys_are_private_and_never_replaced_and_a_bad_cluster_file_is_explained() {
         (":7640", "", "is not host:port"),
         ("key = \"04", "key = \"", "130 hexadecimal digits"),
         (&owner.to_string(), &client.to_string(), "listed twice"),
+        ("name = \"owner\"", "name = \"client\"", "two members are named"),
     ];
     for (right, wrong, complaint) in mistakes {
         cluster.edit(|_| good.replace(right, wrong));

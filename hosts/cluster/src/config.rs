@@ -149,6 +149,10 @@ impl Config {
         for key in config.servers.iter().map(|server| server.key).chain(config.members.iter().map(|m| m.key)) {
             ensure!(seen.insert(key), "the key {key:.16}... is listed twice");
         }
+        let mut names = HashSet::new();
+        for Member { name, .. } in &config.members {
+            ensure!(names.insert(name), "two members are named {name:?}");
+        }
         Ok(config)
     }
 

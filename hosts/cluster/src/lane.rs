@@ -1,6 +1,9 @@
 //! One lane of a job: three TLS connections that a single thread drives without blocking.
 
-use crate::{Channel, Failure, channel::pull};
+use crate::{
+    Channel, Failure,
+    channel::{allowance, pull},
+};
 use malod_core::{Link, LinkError, Message, ServerId};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustls::Connection;
@@ -8,7 +11,7 @@ use std::{
     io::{self, BufReader, ErrorKind, IoSlice, Read, Write},
     net::TcpStream,
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 /// Bytes moved by one system call: enough to make its cost vanish, and few enough to stay in cache.
@@ -136,7 +139,8 @@ impl Link for Lane {
         let mut sending = send.map(|bytes| !bytes.is_empty());
         let mut receiving = receive.each_ref().map(|buffer| !buffer.is_empty());
         let mut incoming = receive.map(|body| Incoming { header: [0; HEADER], body, filled: 0 });
-        let mut awake = [true; 3];
+        let bytes = (0..3).map(|slot| send[slot].len() + incoming[slot].body.len()).sum();
+        let (mut awake, deadline) = ([true; 3], Instant::now() + allowance(self.stall, bytes));
         loop {
             for slot in 0..3 {
                 if awake[slot] && sending[slot] {
@@ -157,8 +161,10 @@ impl Link for Lane {
                 PollFd::new(self.pipes[slot].socket(), events)
             };
             let mut sockets: Vec<_> = pending().map(watch).collect();
-            if !wait(&mut sockets, self.stall).map_err(fail(first))? {
-                return Err(fail(first)(io::Error::other(format!("nothing moved for {} s", self.stall.as_secs()))));
+            // A trickle does not put the deadline off.
+            let left = deadline.saturating_duration_since(Instant::now()).min(self.stall);
+            if left.is_zero() || !wait(&mut sockets, left).map_err(fail(first))? {
+                return Err(fail(first)(io::Error::other(format!("a round stalled for {} s", self.stall.as_secs()))));
             }
             pending().zip(sockets).for_each(|(slot, socket)| awake[slot] = !socket.revents().is_empty());
         }

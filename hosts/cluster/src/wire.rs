@@ -6,7 +6,7 @@
 //! Add variants at the end, so that the others keep their numbers.
 
 use crate::{Failure, Settings, failure::require};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Deserializer, Serialize, de::DeserializeOwned};
 use std::{
     fmt,
     io::{self, Read},
@@ -26,6 +26,8 @@ pub const MAX_REPLY: usize = (2 * MAX_MODELS + 1) * MAX_LISTING;
 
 /// The most records in a [`Reply`].
 pub const MAX_RECORDS: usize = 16;
+/// The most entries in any list of a [`Reply`].
+pub const MAX_LIST: usize = 4 * MAX_MODELS;
 
 /// Names a job among the servers: a hash of its caller's key and nonce.
 pub type Ticket = [u8; 32];
@@ -92,7 +94,7 @@ pub enum Reply {
     /// The server's state.
     Report(Report),
     /// The oldest results that the caller has not yet seen.
-    Records(Vec<Record>),
+    Records(#[serde(deserialize_with = "short_list")] Vec<Record>),
 }
 
 /// What is public about one frame of a camera. Honest servers describe it alike.
@@ -147,6 +149,7 @@ pub struct Done {
     /// Its shares.
     pub output: Vec<u8>,
     /// The start of each stage, then the end.
+    #[serde(deserialize_with = "short_list")]
     pub marks: Vec<Mark>,
 }
 
@@ -177,10 +180,12 @@ pub struct Report {
     /// Its version and settings.
     pub hello: Hello,
     /// What is wrong with its links and files.
+    #[serde(deserialize_with = "short_list")]
     pub problems: Vec<String>,
     /// How many jobs run or wait.
     pub jobs: usize,
     /// Every version that it holds.
+    #[serde(deserialize_with = "short_list")]
     pub models: Vec<Listing>,
 }
 
@@ -259,6 +264,11 @@ pub enum Control {
     Abort(Ticket, String),
     /// Returns the time in a `Ping`.
     Pong(Duration),
+}
+
+/// Stops at [`MAX_LIST`] entries, as empty ones take far more memory than bytes.
+fn short_list<'a, D: Deserializer<'a>, T: Deserialize<'a>>(from: D) -> Result<Vec<T>, D::Error> {
+    Ok(heapless::Vec::<T, MAX_LIST>::deserialize(from)?.into_iter().collect())
 }
 
 /// Checks a model's name, which is also part of a file name.

@@ -137,6 +137,15 @@ fn prepare(tensors: BTreeMap<String, Tensor>, manifest: Manifest, overrides: Ove
     Ok(Model { manifest, weights, settings, peaks })
 }
 
+/// Checks that labels are short lines. A hostile owner could otherwise make one class slow to print, and time it.
+pub fn check_labels(labels: &[String]) -> Result<()> {
+    labels.iter().try_for_each(|label| {
+        ensure!(label.chars().count() <= 100, "label {:?}... has over 100 characters", format!("{label:.20}"));
+        ensure!(!label.contains(char::is_control), "label {label:?} holds a control character");
+        Ok(())
+    })
+}
+
 /// Planning would refuse this too, but could not say how to put it right.
 fn check_anchors(manifest: &Manifest) -> Result<()> {
     let assumed = manifest.anchor_sizes[0].len() * manifest.aspect_ratios.len();

@@ -95,9 +95,7 @@ impl Overrides {
         for (key, value) in [("min_size", self.min_size), ("max_size", self.max_size), ("proposals", self.proposals)] {
             ensure!(value != Some(0), "`{key}` must be positive");
         }
-        for label in self.labels.iter().flatten() {
-            ensure!(!label.contains(char::is_control), "label {label:?} holds a control character");
-        }
+        crate::check_labels(self.labels.as_deref().unwrap_or_default())?;
         Ok(self.manifest(Architecture::FasterRcnn)?.check()?)
     }
 }

@@ -105,8 +105,24 @@ impl Call {
         (Answers(answers.into_iter().map(|answer| answer.unwrap_or_else(late)).collect()), stage)
     }
 
+    /// One step with each server. The last is cut off once it is a silence behind the third, however its bytes trickle.
     fn each<T: Send>(&mut self, step: impl Fn(&mut Channel) -> Result<T, Failure> + Sync) -> Answers<T> {
-        Answers(at_once(&mut self.channels, |channel| step(channel.as_mut().map_err(|failure| failure.clone())?)))
+        let sockets: Vec<_> = self.channels.iter().map(|channel| channel.as_ref().ok().map(Channel::socket)).collect();
+        let (silence, (ended, ends)) = (self.silence, mpsc::channel::<usize>());
+        thread::scope(|scope| {
+            scope.spawn(move || {
+                let last = 1 + 2 + 3 - ends.iter().take(3).sum::<usize>();
+                if ends.recv_timeout(silence + LAST_WORDS) == Err(mpsc::RecvTimeoutError::Timeout) {
+                    sockets[last].iter().for_each(|socket| close(socket));
+                }
+            });
+            Answers(at_once(self.channels.iter_mut().zip(0..).zip(vec![ended; 4]), |((channel, index), ended)| {
+                let answer = channel.as_mut().map_err(|failure| failure.clone()).and_then(&step);
+                // Nobody listens once the last has been cut off.
+                let _ = ended.send(index);
+                answer
+            }))
+        })
     }
 }
 

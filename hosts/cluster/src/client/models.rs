@@ -47,6 +47,14 @@ pub(super) fn common(reports: &[Report]) -> BTreeMap<&str, &Listing> {
     common.into_iter().map(|listing| (&listing.name[..], listing)).collect()
 }
 
+/// The version of `name` that most servers list, if two do. One server's silence must not get a model deleted.
+fn most_held(reports: &[Report], name: &str) -> Option<Version> {
+    let holders = |listing: &Listing| reports.iter().filter(|report| report.models.contains(listing)).count();
+    let listings = reports.iter().flat_map(|report| &report.models).filter(|listing| listing.name == name);
+    let (holders, version) = listings.map(|listing| (holders(listing), listing.version)).max()?;
+    (holders > 1).then_some(version)
+}
+
 impl Client {
     /// The models that can be used now, by name. Groups that do not answer are left out, unless none does.
     pub fn models(&self) -> Result<Vec<RemoteModel>, Failure> {
@@ -75,8 +83,11 @@ impl Client {
             .flat_map(|(group, reports)| reports.iter().flat_map(|r| common(r).into_values()).map(move |l| (group, l)))
             .collect();
         listings.sort_by_key(|(_, listing)| (&listing.name, std::cmp::Reverse(listing.version)));
-        let models = listings.chunk_by(|(_, a), (_, b)| a.name == b.name).map(|groups| {
+        let has_one_owner = |groups: &[(usize, &Listing)]| groups.iter().all(|(_, l)| l.owner == groups[0].1.owner);
+        let by_name = listings.chunk_by(|(_, a), (_, b)| a.name == b.name);
+        let models = by_name.filter(|groups| model.is_some() || has_one_owner(groups)).map(|groups| {
             let Listing { name, version, owner, manifest, notes } = groups[0].1;
+            require!(has_one_owner(groups), "model {name} has different owners in different groups");
             // A group that missed the last push is passed over.
             let current = groups.iter().filter(|(_, listing)| listing.version.id == version.id);
             Ok(RemoteModel {
@@ -112,7 +123,7 @@ impl Client {
             let parcels = manifest.share(weights, &mut rng)?;
             let mut push = || {
                 let mut call = self.call(group, &Request::Push { model: name });
-                let previous = common(&call.reports().all()?).get(name).map(|listing| listing.version);
+                let previous = most_held(&call.reports().all()?, name);
                 let serial = &mut listing.version.serial;
                 *serial = previous.map_or(1, |previous| previous.serial.saturating_add(1)).max(*serial);
                 call.accepted(Some(&Push { previous, listing: listing.clone() }))?;
@@ -131,5 +142,35 @@ impl Client {
         let reports = groups.into_iter().collect::<Result<Vec<_>, _>>()?.concat();
         require!(reports.iter().any(|report| !report.models.is_empty()), "no model is named {name}");
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Settings, wire::decode};
+
+    fn report(serials: &[u32]) -> Report {
+        let listing = |&serial| {
+            let (owner, manifest, notes) = Default::default();
+            Listing { name: "m".into(), version: Version { serial, id: [0; 16] }, owner, manifest, notes }
+        };
+        let hello = Hello { program: String::new(), settings: Settings::default(), group: [0; 32] };
+        Report { hello, problems: Vec::new(), jobs: 0, models: serials.iter().map(listing).collect() }
+    }
+
+    #[test]
+    fn one_server_can_neither_hide_nor_invent_the_version_that_a_push_keeps() {
+        let kept = |lists: [&[u32]; 4]| most_held(&lists.map(report), "m").map(|version| version.serial);
+        assert_eq!(kept([&[1], &[], &[1], &[1]]), Some(1));
+        assert_eq!(kept([&[1, 2], &[1, 2], &[1, 2], &[1]]), Some(1));
+        assert_eq!(kept([&[], &[9], &[], &[]]), None);
+    }
+
+    #[test]
+    fn an_endless_report_is_refused() {
+        let is_read = |report: Report| decode::<Report>(&wire::frame(&report)[5..]).is_ok();
+        assert!(is_read(report(&[1; wire::MAX_LIST])) && !is_read(report(&[1; wire::MAX_LIST + 1])));
+        assert!(!is_read(Report { problems: vec![String::new(); 100_000], ..report(&[]) }));
     }
 }

@@ -159,7 +159,8 @@ impl Node {
     }
 
     fn report(&self, model: Option<&str>) -> Report {
-        let problems = [self.peers.problems(self.id), self.store.problems()].concat();
+        let mut problems = [self.peers.problems(self.id), self.store.problems()].concat();
+        problems.truncate(crate::wire::MAX_LIST);
         Report { hello: self.hello(), problems, jobs: self.queue.jobs().len(), models: self.store.list(model) }
     }
 
