@@ -22,7 +22,7 @@ fn operations_cost_exactly_what_servers_spend() {
         ("softmax", |e, x| ops::softmax(e, &x(&[4, 7]), 23)),
         ("rsqrt", |e, x| ops::rsqrt(e, &x(&[50]))),
         ("layer_norm", |e, x| ops::layer_norm(e, &x(&[9, 24]), 1e-5, 33)),
-        ("attention", |e, x| ops::attention(e, [&x(&[70, 6]), &x(&[131, 6]), &x(&[131, 6])], 2, 28)),
+        ("attention", |e, x| ops::attention(e, [&x(&[70, 6]), &x(&[131, 6]), &x(&[131, 6])], 2, [28; 2])),
         ("convolve", |e, x| {
             ops::convolve(
                 e,

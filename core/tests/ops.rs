@@ -282,25 +282,30 @@ fn attention([queries, keys, values]: [Vec<f64>; 3], width: usize, depth: usize)
 fn attention_is_within_its_bound() {
     // Queries, keys, heads and the depth of each; the widths of queries and keys, of values, and of scores.
     let cases = [
-        ([1, 1, 1, 1], [17, 32, 18]),
+        ([1, 1, 1, 1], [17, 40, 18]),
         ([7, 2, 3, 1], [17, 32, 18]),
         ([33, 75, 4, 8], [18, 20, 23]),
         ([100, 301, 3, 5], [19, 30, 30]),
-        ([40, 9, 2, 1], [24, 17, 32]),
+        ([40, 9, 2, 1], [24, 18, 32]),
         ([40, 10, 1, 1], [28, 32, 40]),
-        ([2, 1 << 14, 1, 2], [19, 24, 24]),
+        ([2, 1 << 14, 1, 2], [19, 25, 24]),
+        ([2, 1000, 1, 2], [19, 40, 24]),
     ];
     for ([m, n, heads, depth], [factor_bits, value_bits, bits]) in cases {
         let width = heads * depth;
         let (mut queries, keys) = (uniform(1, m * width, factor_bits), uniform(2, n * width, factor_bits));
         // The first query's scores all tie, which gives the largest sum of weights.
         queries[..width].fill(0);
-        let values = uniform(3, n * width, value_bits);
+        // The first column's values are all as low as they may be, which gives the largest sum of values.
+        let mut values = uniform(3, n * width, value_bits);
+        values.iter_mut().step_by(width).for_each(|value| *value = -1 << (value_bits - 1));
+        let coarseness = (2f64.powi(value_bits as i32 - 38) * n.max(64) as f64).max(1.0);
         let largest = reals(&values).into_iter().map(f64::abs).fold(0.0, f64::max);
-        let bound = (16.0 + n as f64 / 4.0) * UNIT * largest + 4.0 * UNIT;
+        let bound = (16.0 + n as f64 / 4.0) * UNIT * largest + 8.0 * UNIT * coarseness;
         let exact = attention([&queries, &keys, &values].map(|words| reals(words)), width, depth);
         let inputs = [(&queries[..], &[m, width][..]), (&keys, &[n, width]), (&values, &[n, width])];
-        for result in run(inputs, |engine, inputs| ops::attention(engine, inputs.each_ref(), heads, bits)) {
+        for result in run(inputs, |engine, inputs| ops::attention(engine, inputs.each_ref(), heads, [bits, value_bits]))
+        {
             assert_eq!(result.len(), exact.len());
             for (got, exact) in reals(&result).into_iter().zip(&exact) {
                 assert!((got - exact).abs() <= bound, "{got}, not {exact}, over {n} keys");
@@ -425,7 +430,7 @@ fn empty_tensors_stay_empty() {
 #[test]
 fn foreign_shares_are_refused_before_anything_is_sent() {
     let layers: [Unary; 5] = [
-        |engine, x| ops::attention(engine, [x; 3], 1, 32),
+        |engine, x| ops::attention(engine, [x; 3], 1, [32; 2]),
         |engine, x| ops::matmul(engine, x, x, 16),
         |engine, x| ops::max_pool(engine, x, Pool { kernel: 1, stride: 1, padding: 0 }, 32),
         |engine, x| {
@@ -472,10 +477,10 @@ fn wrong_shapes_and_parameters_are_named() {
         (ops::softmax(twin, &zeros(&[2, 0]), 16), "rows of 1 to"),
         (ops::layer_norm(twin, matrix, 0.0, 32), "epsilon must be"),
         (ops::layer_norm(twin, &zeros(&[4097]), 1e-5, 32), "rows of 1 to 4096"),
-        (ops::attention(twin, [matrix; 3], 2, 32), "cannot attend with 2 heads"),
-        (ops::attention(twin, [matrix; 3], 0, 32), "cannot attend with 0 heads"),
-        (ops::attention(twin, [&zeros(&[2, 4]), matrix, matrix], 1, 32), "cannot attend"),
-        (ops::attention(twin, [matrix, matrix, map], 1, 32), "differ"),
+        (ops::attention(twin, [matrix; 3], 2, [32; 2]), "cannot attend with 2 heads"),
+        (ops::attention(twin, [matrix; 3], 0, [32; 2]), "cannot attend with 0 heads"),
+        (ops::attention(twin, [&zeros(&[2, 4]), matrix, matrix], 1, [32; 2]), "cannot attend"),
+        (ops::attention(twin, [matrix, matrix, map], 1, [32; 2]), "differ"),
         (packing(&[4, 3, 3], 4, Direct), "4 non-empty axes"),
         (packing(&[4, 3, 2, 3], 4, Direct), "not square"),
         (packing(&[4, 3], 3, Direct), "does not fit 4 outputs"),

@@ -93,7 +93,7 @@ fn weighted_products_and_their_vouchers_are_masked() {
 #[test]
 fn attention_and_layer_norm_are_masked() {
     for kind in [Message::Weighted, Message::Digits, Message::And, Message::Pair] {
-        check(kind, |server, x| ops::attention(server, [&x; 3], 2, 24));
+        check(kind, |server, x| ops::attention(server, [&x; 3], 2, [24; 2]));
     }
     for kind in [Message::Product, Message::Pair] {
         check(kind, |server, x| ops::layer_norm(server, &x, 1e-5, 31));

@@ -94,7 +94,7 @@ fn every_message_of_attention_and_layer_norm_is_checked() {
     let run = |wrap: &dyn Fn(ServerId, Box<dyn Link>) -> Box<dyn Link>| {
         Servers { wrap, ..Servers::default() }.run(8, |server| {
             let x = server.input(&parcels[server.id().index()])?.reshape(&[3, 4])?;
-            let mixed = ops::attention(server, [&x; 3], 2, 24)?;
+            let mixed = ops::attention(server, [&x; 3], 2, [24; 2])?;
             ops::layer_norm(server, &mixed, 1e-5, 31).map(drop)
         })
     };

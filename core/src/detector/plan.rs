@@ -111,8 +111,8 @@ pub enum Op {
     },
     /// From scores and values, the values mixed by the scores' softmax.
     Attend {
-        /// The signed width of the scores.
-        bits: u32,
+        /// The signed widths of the scores and of the values.
+        bits: [u32; 2],
     },
     /// From each query's class and box logits, the table that [`Detection::decode`](super::Detection::decode) reads.
     Answer,

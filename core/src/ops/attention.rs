@@ -4,7 +4,7 @@
 //! in pair form in a narrow ring until they are clamped. Each row's peak is found to within a half, which is near
 //! enough to keep the exponential in its domain. And the sums divide the few outputs, not the many weights.
 
-use super::basic::{check_operands, check_within, multiply};
+use super::basic::{check_operands, check_within, multiply, truncate};
 use super::layers::{MAX_BITS, narrow_ring, product};
 use super::maths::{EXP_DOMAIN, NEWTON_FRACTION, exp_by_squaring, invert, row_maxima};
 use super::tiles::{TILE, fill, pair_holder, runs, split};
@@ -30,8 +30,8 @@ const SQUARINGS: u32 = 4;
 ///
 /// Each head has its own `width / heads` columns. Scale the queries beforehand.
 ///
-/// - Range: scores q k^T of `bits`, from 18 to 40; n up to 2^14; |v| < 2^15 and n |v| < 2^22.
-/// - Error: (2^-12 + n * 2^-18) of the largest |v|, plus 2^-14.
+/// - Range: scores q k^T of `score_bits` and values of `value_bits`, each from 18 to 40; n up to 2^14.
+/// - Error: (2^-12 + n * 2^-18) of the largest |v|, plus 2^-13 max(1, 2^(value_bits-32), n * 2^(value_bits-38)).
 /// - Cost: for each of the heads * m * n scores, two [`relu`](super::relu) in a narrow ring and six [`multiply`].
 /// - Opens: nothing.
 ///
@@ -39,7 +39,7 @@ const SQUARINGS: u32 = 4;
 /// use malod_core::{fixed::encode, ops, twin::Twin};
 /// let column = |values: [f64; 2]| Twin::input(&values.map(encode)).reshape(&[2, 1]);
 /// let (queries, keys, values) = (column([0.0, 30.0])?, column([1.0, -1.0])?, column([2.0, 4.0])?);
-/// let mixed = ops::attention(&mut Twin::default(), [&queries, &keys, &values], 1, 24)?;
+/// let mixed = ops::attention(&mut Twin::default(), [&queries, &keys, &values], 1, [24, 20])?;
 /// assert_eq!(Twin::values(&mixed)?, [3.0, 2.0].map(encode));
 /// # Ok::<(), malod_core::Error>(())
 /// ```
@@ -47,11 +47,12 @@ pub fn attention(
     engine: &mut dyn Engine,
     [queries, keys, values]: [&Secret; 3],
     heads: usize,
-    bits: u32,
+    [score_bits, value_bits]: [u32; 2],
 ) -> Result<Secret> {
     check_operands(engine, &[queries])?;
     check_operands(engine, &[keys, values])?;
-    check_within("the width", bits, 18..=MAX_BITS)?;
+    check_within("the width of the scores", score_bits, 18..=MAX_BITS)?;
+    check_within("the width of the values", value_bits, 18..=MAX_BITS)?;
     let shapes = (queries.shape(), keys.shape());
     ensure!(
         matches!(shapes, (&[(1..), width @ (1..)], &[1..=0x4000, same]) if width == same && width.is_multiple_of(heads)),
@@ -59,8 +60,8 @@ pub fn attention(
         shapes.0,
         shapes.1
     );
-    let scores = score(engine, queries, keys, heads, bits)?;
-    attend(engine, &scores, values, bits)
+    let scores = score(engine, queries, keys, heads, score_bits)?;
+    attend(engine, &scores, values, [score_bits, value_bits])
 }
 
 /// The products of queries and keys, whose last axis is their width, as `[head][query][key]` in pair form.
@@ -82,20 +83,28 @@ pub(crate) fn score(
 }
 
 /// From what [`score`] gave, each query's mixture of the values, as `[query][width]`.
-pub(crate) fn attend(engine: &mut dyn Engine, scores: &Secret, values: &Secret, bits: u32) -> Result<Secret> {
+pub(crate) fn attend(
+    engine: &mut dyn Engine,
+    scores: &Secret,
+    values: &Secret,
+    [score_bits, value_bits]: [u32; 2],
+) -> Result<Secret> {
     let (heads, m, n) = (scores.shape()[0], scores.shape()[1], scores.shape()[2]);
     let (width, holder) = (values.len() / n, engine.holder());
+    // Wide values lose low bits, so that two products fit: a sum of n weighted values, and that sum times its scale.
+    let room = u32::min(61 - WEIGHT_FRACTION - n.next_power_of_two().ilog2(), 61 - NEWTON_FRACTION);
+    let dropped = value_bits.saturating_sub(room);
     // Each head's values gain a column of ones, whose mixture is the sum of the weights.
     let (depth, columns) = (width / heads, width / heads + 1);
     let is_value = |index: usize| index % columns < depth;
-    let extended = values
+    let extended = truncate(engine, values, dropped)?
         .gather(&[heads, n, columns], |i| i / columns % n * width + i / columns / n * depth + i % columns % depth)?
         .times_public(|index| is_value(index).into())
         .add_public(|index| u64::from(!is_value(index)) << WEIGHT_FRACTION);
 
     let tiles = split(engine.lanes(), heads * m, n, TILE).map(|rows| (rows.clone(), rows.len() * columns));
     let mixtures = fill(engine, holder, &[heads * m, columns], tiles, |engine, rows| {
-        let weights = weigh(engine, scores.slice(rows.start * n..rows.end * n), n, bits)?;
+        let weights = weigh(engine, scores.slice(rows.start * n..rows.end * n), n, score_bits)?;
         let mut pieces = Vec::new();
         for head in rows.start / m..rows.end.div_ceil(m) {
             let [start, end] = [head, head + 1].map(|head| (head * m).clamp(rows.start, rows.end) - rows.start);
@@ -111,7 +120,7 @@ pub(crate) fn attend(engine: &mut dyn Engine, scores: &Secret, values: &Secret, 
     let scales = invert(engine, &sums, octaves, WEIGHT_FRACTION + NEWTON_FRACTION)?;
     let row = |index: usize| index % width / depth * m + index / width;
     let mixtures = mixtures.gather(&[m, width], |index| row(index) * columns + index % depth)?;
-    multiply(engine, &mixtures, &scales.gather(&[m, width], row)?, NEWTON_FRACTION)
+    Ok(multiply(engine, &mixtures, &scales.gather(&[m, width], row)?, NEWTON_FRACTION)?.times(1 << dropped))
 }
 
 /// The ring that holds scores of `bits`, and their distances from a rounded peak.

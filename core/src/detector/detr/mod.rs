@@ -105,7 +105,7 @@ fn attention(net: &mut Builder, name: &str, own: Sequence, others: Sequence, hea
     let count = |x| net.shape(x)[0] * net.shape(x)[1];
     let (pairs, layer) = ([heads, count(queries), count(keys)], net.layer(&query_layer)?.0);
     let scores = net.step(Op::Score { layer }, &[queries, keys], &pairs);
-    let mixed = net.step(Op::Attend { bits: net.bits(scores) }, &[scores, values], &shape);
+    let mixed = net.step(Op::Attend { bits: [scores, values].map(|x| net.bits(x)) }, &[scores, values], &shape);
     let sum = net.linear(&format!("{name}.out_proj"), mixed, Conv::kernel(1).plus(own.tokens))?;
     layer_norm(net, &format!("{name}_layer_norm"), sum)
 }
