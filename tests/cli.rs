@@ -181,12 +181,14 @@ fn what_inspect_prints_is_a_settings_file() {
 #[test]
 fn a_plan_predicts_the_traffic_and_refuses_bad_numbers() {
     let folder = Folder::new();
-    let table = folder.malod(0, &format!("plan camera.png {SMALL} --latency 50 --json plan.json")).stdout;
+    folder.malod(0, &format!("plan camera.png {SMALL} --json plan.json"));
+    let table = folder.malod(0, &format!("plan camera.png {SMALL} --latency 50 --json far.json")).stdout;
     folder.malod(0, &format!("detect camera.png {SMALL} --stats stats.json"));
     let (plan, stats) = (folder.json("plan.json"), folder.json("stats.json"));
     let sent: f64 = stats[0]["servers"].as_array().unwrap().iter().map(|server| number(&server["bytes_sent"])).sum();
     assert!((number(&plan["bytes_sent"]) / sent - 1.0).abs() < 0.05);
-    assert!(number(&plan["seconds"]) > 0.05 * number(&plan["rounds"]) && table.contains("roi-align"));
+    let far = folder.json("far.json");
+    assert!(number(&far["seconds"]) > 0.05 * number(&far["rounds"]) && table.contains("roi-align"));
     for options in ["--size 0x4", "--size 640", "--lanes 0", "--bandwidth 0", "--latency nan"] {
         folder.malod(2, &format!("plan {options}"));
     }
