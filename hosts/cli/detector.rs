@@ -111,7 +111,7 @@ impl Detector {
     /// Loads the model and shares it. `min_score` applies unless the user gave one.
     pub fn start(args: &DetectorArgs, min_score: f64) -> Result<Self> {
         if args.job.reveal.is_some() && !args.clear {
-            note("The servers will see the candidate regions.\n");
+            note("The servers will see the candidate regions, if the model has any.\n");
         }
         if let Some((client, remote, model)) = args.remote.connect(&args.model.model)? {
             return Ok(Self {
