@@ -180,6 +180,15 @@ impl Secret {
         self
     }
 
+    /// Pair form plus either form of the same length.
+    pub(crate) fn plus_either(mut self, other: &Self) -> Result<Self> {
+        match (&mut self.parts[..], &other.parts[..]) {
+            ([sums], [_, a, b]) => update(sums, [&a[..], b], |sum, [a, b]| sum.wrapping_add(a).wrapping_add(b)),
+            _ => return self.reshape(&other.shape)?.plus(other),
+        }
+        Ok(self)
+    }
+
     pub(crate) fn expect_holder(&self, holder: Holder) -> Result<()> {
         (self.holder == holder).then_some(()).ok_or(Error::ForeignShares)
     }

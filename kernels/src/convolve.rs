@@ -27,11 +27,23 @@ pub fn convolve(
     filter: &Filter,
     columns: Range<usize>,
 ) -> Vec<u64> {
-    assert!(!maps.is_empty(), "nothing to convolve");
+    convolve_with(geometry, maps, bands, &[], filter, columns)
+}
+
+/// [`convolve`], followed in the same pass over the filter by `more` patches, which lie back to back.
+pub fn convolve_with(
+    geometry: &Geometry,
+    maps: &[&[u64]],
+    bands: Range<usize>,
+    more: &[u64],
+    filter: &Filter,
+    columns: Range<usize>,
+) -> Vec<u64> {
+    assert!(more.len().is_multiple_of(filter.terms), "a patch is incomplete");
     maps.iter().for_each(|map| geometry.check(map, &bands));
     assert_eq!((filter.terms, filter.method), (geometry.patch_len(), geometry.method), "the filter does not fit");
     assert!(columns.start.is_multiple_of(32) && columns.end <= filter.outputs, "no such panel");
-    Backend::best().run(Convolution { geometry, maps, bands, filter, columns })
+    Backend::best().run(Convolution { geometry, maps, bands, more, filter, columns })
 }
 
 /// Reorders what [`convolve`] gives to `[pixel][column]`, over the geometry's [`pixels`](Geometry::pixels).
@@ -58,6 +70,7 @@ struct Convolution<'a> {
     geometry: &'a Geometry,
     maps: &'a [&'a [u64]],
     bands: Range<usize>,
+    more: &'a [u64],
     filter: &'a Filter,
     columns: Range<usize>,
 }
@@ -69,24 +82,27 @@ impl Kernel for Convolution<'_> {
     unsafe fn run<V: Vector>(self) -> Vec<u64> {
         let Geometry { channels, method, .. } = *self.geometry;
         let (terms, width) = (self.filter.terms, self.columns.len());
-        let (patches, out_len) =
-            (self.bands.len() * self.geometry.patches_per_band(), self.geometry.pixels_per_patch() * width);
+        let patches = self.bands.len() * self.geometry.patches_per_band() + self.more.len() / terms;
+        let out_len = self.geometry.pixels_per_patch() * width;
         let products_len = if method == Method::Winograd { POSITIONS * width } else { 0 };
         // A spare line keeps rows from falling in the same cache set.
         let [input_step, products_step] = [terms, products_len].map(|len| len.next_multiple_of(8) + 8);
         let block = block_size(patches, input_step + products_step, terms * width);
         let mut scratch = Vec::<Line>::with_capacity(block * (input_step + products_step) / 8);
         let mut result = Vec::<u64>::with_capacity(patches.strict_mul(out_len));
-        let mut corners = self.geometry.corners(self.bands.clone());
+        let (mut corners, mut more) = (self.geometry.corners(self.bands.clone()), self.more.chunks_exact(terms));
         // SAFETY: the scratch holds `block` inputs and as many products, and each stage writes all that the next reads.
         unsafe {
             let inputs = scratch.as_mut_ptr().cast::<u64>();
             let products = inputs.add(block * input_step);
             for first in (0..patches).step_by(block) {
                 let (count, out) = (block.min(patches - first), result.as_mut_ptr().add(first * out_len));
-                for (patch, corner) in corners.by_ref().take(count).enumerate() {
+                for patch in 0..count {
                     let input = inputs.add(patch * input_step);
-                    self.gather::<V>(corner, input);
+                    match corners.next() {
+                        Some(corner) => self.gather::<V>(corner, input),
+                        None => input.copy_from(more.next().expect("the patches were counted").as_ptr(), terms),
+                    }
                     if method == Method::Winograd {
                         Input::apply::<V>(input, input, channels);
                     }

@@ -76,11 +76,6 @@ impl Geometry {
         }
     }
 
-    /// The same convolution over `count` patches laid back to back, each a band.
-    pub fn of_patches(&self, count: usize) -> Self {
-        Self { batch: count, height: self.side(), width: self.side(), stride: 1, padding: 0, ..*self }
-    }
-
     /// The height and width of an output image.
     pub fn output_size(&self) -> [usize; 2] {
         [self.height, self.width]

@@ -30,7 +30,7 @@ mod winograd;
 pub use backend::Backend;
 pub use bytes::{pack, unpack};
 pub use check::self_check;
-pub use convolve::{convolve, unpatch};
+pub use convolve::{convolve, convolve_with, unpatch};
 pub use elementwise::{map, update};
 pub use filter::Filter;
 pub use gemm::gemm;

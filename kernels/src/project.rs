@@ -10,7 +10,7 @@ use crate::gemm::Product;
 /// Patches that are summed in one pass: few enough for the cache to follow them all.
 const RUN: usize = 8;
 
-/// Returns `sums` patches, laid out for [`Geometry::of_patches`]. `factors` has a row for each, and in it a factor for
+/// Returns `sums` patches, back to back. `factors` has a row for each, and in it a factor for
 /// every patch of `bands`.
 pub fn project(geometry: &Geometry, map: &[u64], bands: Range<usize>, factors: &[u64], sums: usize) -> Vec<u64> {
     geometry.check(map, &bands);

@@ -105,8 +105,8 @@ fn projections_match_and_commute_with_convolution() {
         let filter = Filter::new(&words(rng, 5 * g.kernel * g.kernel * g.channels), 5, g.kernel, g.channels, g.method);
         let output = convolve(&g, &[&map], bands.clone(), &filter, 0..5);
         let rows = Geometry::matrix(patches.len(), 5 * g.pixels_per_patch());
-        let expected = convolve(&g.of_patches(sums), &[&projected], 0..sums, &filter, 0..5);
-        check((g, &bands), expected, || project(&rows, &output, 0..patches.len(), &factors, sums));
+        let expected = [output.clone(), project(&rows, &output, 0..patches.len(), &factors, sums)].concat();
+        check((g, &bands), expected, || convolve_with(&g, &[&map], bands.clone(), &projected, &filter, 0..5));
     }
 }
 

@@ -119,9 +119,7 @@ impl Plan {
             Op::Convolve(layer, geometry) => {
                 let (weights, bias) = &model.layers[layer];
                 let sums = product(engine, x, geometry, weights, bias, ring)?.reshape(shape)?;
-                inputs[1..]
-                    .iter()
-                    .try_fold(sums, |sums, more| sums.plus(&more.pair_slice(0..more.len()).reshape(shape)?))
+                inputs[1..].iter().try_fold(sums, |sums, more| sums.plus_either(more))
             }
             Op::Activate { bits, pool, relu } => {
                 activate(engine, x, Activation { bits, pool: pool.then_some(POOL), relu, ring, shares: step.shares })

@@ -32,9 +32,9 @@ impl Carried {
     /// In `ring`, a value in [0, 2^(from-1)) that is known modulo 2^from, a narrower ring.
     ///
     /// The halves add up to 2^from or more exactly when either has its top bit set.
-    pub fn widened(mut half: Vec<u64>, from: u32, ring: u32) -> Self {
-        let bits = map([&half[..]], |[value]| (value >> (from - 1) & 1) as u16);
-        update(&mut half, [], |value, []: [u64; 0]| ((value << (64 - from)) as i64 >> (64 - from)) as u64);
+    pub fn widened(half: &[u64], from: u32, ring: u32) -> Self {
+        let bits = map([half], |[value]| (value >> (from - 1) & 1) as u16);
+        let half = map([half], |[value]| (value & low_mask(from)).sub((value >> (from - 1) & 1) << from));
         Self { half, bits, factor: 1 << from, ring }
     }
 
@@ -93,7 +93,7 @@ impl Lane {
     /// Shares of x / 2^shift, rounded up or down at random, without bias. Offset to be positive, x cannot wrap.
     pub fn truncate(&mut self, mut half: Vec<u64>, shift: u32) -> Result<Shares<u64>> {
         self.shift_right(&mut half, 1 << 62, shift, 64 - shift);
-        let mut carried = Carried::widened(half, 64 - shift, 64);
+        let mut carried = Carried::widened(&half, 64 - shift, 64);
         if self.adds_public() {
             update(&mut carried.half, [], |value, []: [u64; 0]| value.sub(1 << (62 - shift)));
         }

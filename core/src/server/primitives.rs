@@ -65,17 +65,17 @@ impl Primitives for Server {
     }
 
     fn widen(&mut self, x: &Secret, from: u32, ring: u32) -> Result<Secret> {
-        let (lane, half) = (self.lane(), half(x).into_owned());
+        let (lane, half) = (self.lane(), half(x));
         let shares = if from < ring {
-            lane.carry_into_shares(Carried::widened(half, from, ring))
+            lane.carry_into_shares(Carried::widened(&half, from, ring))
         } else {
-            lane.share(half, ring)
+            lane.share(half.into_owned(), ring)
         }?;
         Ok(self.flat(shares))
     }
 
     fn widen_pair(&mut self, x: &Secret, from: u32, ring: u32) -> Result<Secret> {
-        let half = self.lane().carry_into_pair(Carried::widened(half(x).into_owned(), from, ring))?;
+        let half = self.lane().carry_into_pair(Carried::widened(&half(x), from, ring))?;
         Ok(self.flat_pair(half))
     }
 

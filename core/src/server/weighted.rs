@@ -11,7 +11,7 @@ use super::{
 use crate::{Message, Result, ServerId, engine::Tile};
 use alloc::vec::Vec;
 use core::ops::Range;
-use malod_kernels::{Filter, Geometry, convolve, project, unpatch, update};
+use malod_kernels::{Filter, Geometry, convolve_with, project, unpatch, update};
 
 /// A forged product passes with a probability of at most two to the minus this.
 const SOUNDNESS: u32 = 40;
@@ -37,10 +37,11 @@ impl Tile {
         [bands.len() * self.geometry.patches_per_band(), self.geometry.pixels_per_patch() * self.columns.len()]
     }
 
-    /// The outputs of patches that lie back to back.
-    fn of_patches(&self, patches: &[u64], filter: &Filter) -> Vec<u64> {
-        let count = patches.len() / self.geometry.patch_len();
-        convolve(&self.geometry.of_patches(count), &[patches], 0..count, filter, self.columns.clone())
+    /// The outputs of some bands of the sum of `x`, and those of some more patches.
+    fn products(&self, x: &[&[u64]], bands: &Range<usize>, more: &[u64], filter: &Filter) -> [Vec<u64>; 2] {
+        let mut outputs = convolve_with(&self.geometry, x, bands.clone(), more, filter, self.columns.clone());
+        let of_more = outputs.split_off(self.rows(bands).iter().product());
+        [outputs, of_more]
     }
 }
 
@@ -62,17 +63,16 @@ impl Lane {
         let pads = ServerId::ALL.map(|sender| self.keys.draw::<u64>(sender ^ 1, sums * row_len));
         let [own, mate, near, far] = [0, 1, 2, 3].map(|offset| self.id.index() ^ offset);
 
-        let mut half = convolve(geometry, &x[1..], bands.clone(), own_filter, columns.clone());
-        self.keys.stream(masks[own], half.len(), |at, mask| update(&mut half[at], [mask], |t, [r]: [u64; 1]| t.sub(r)));
-
         // Server i^2 uses the same weights as this one, and its mate is i^3.
         let both = [&factors[near][..], &factors[far]].concat();
         let mut near_patches = project(geometry, x[0], bands.clone(), &both, 2 * sums);
         let mut other_patches = near_patches.split_off(sums * geometry.patch_len());
         other_patches.extend(project(geometry, x[2], bands.clone(), &factors[mate], sums));
-        let mut for_near = tile.of_patches(&near_patches, own_filter);
-        let mut for_far = tile.of_patches(&other_patches, single_filter);
+        let [mut half, mut for_near] = tile.products(&x[1..], bands, &near_patches, own_filter);
+        let [_, mut for_far] = tile.products(&[], &(0..0), &other_patches, single_filter);
         let for_mate = for_far.split_off(sums * row_len);
+
+        self.keys.stream(masks[own], half.len(), |at, mask| update(&mut half[at], [mask], |t, [r]: [u64; 1]| t.sub(r)));
         let mut added = self.keys.expand::<u64>(masks[near], half.len());
         let hidden = [&sums_of(&added, shape, &factors[near])[..], &pads[near]];
         update(&mut for_near, hidden, |sum, [mask, pad]| sum.sub(mask).sub(pad));
@@ -96,9 +96,9 @@ impl Lane {
     /// Mates share out a large product, and each checks the other's part with sums that the other does not know.
     pub fn publicly_weighted(&mut self, x: &[&[u64]], filter: &Filter, tile: &Tile, ring: u32) -> Result<Vec<u64>> {
         let Tile { geometry, bands, columns } = tile;
-        let product = |bands: &Range<usize>| convolve(geometry, x, bands.clone(), filter, columns.clone());
         let Some(parts) = split_between_mates(tile) else {
-            return Ok(unpatch(geometry, bands.clone(), columns.len(), product(bands)));
+            let [whole, _] = tile.products(x, bands, &[], filter);
+            return Ok(unpatch(geometry, bands.clone(), columns.len(), whole));
         };
         let (place, sums) = (self.id.index() % 2, sums_for(ring));
         let (theirs, shape @ [rows, row_len]) = (&parts[1 - place], tile.rows(&parts[1 - place]));
@@ -106,7 +106,7 @@ impl Lane {
         let factors = self.keys.expand::<u64>(masks[self.id.index() ^ 1], sums * rows);
         let mut patches = Vec::new();
         x.iter().for_each(|part| accumulate(&mut patches, project(geometry, part, theirs.clone(), &factors, sums)));
-        let (own, expected) = (product(&parts[place]), tile.of_patches(&patches, filter));
+        let [own, expected] = tile.products(x, &parts[place], &patches, filter);
 
         let accept = |message: &[u64], _| sums_of(message, shape, &factors) == expected;
         let message = self.round(Message::Halves).pass_to_mates(&own, rows * row_len, [&[], &[]], accept)?;

@@ -15,7 +15,7 @@ use std::{
 };
 
 /// Bytes moved by one system call: enough to make its cost vanish, and few enough to stay in cache.
-const BATCH: usize = 128 << 10;
+const BATCH: usize = 256 << 10;
 
 /// Bytes before each message: its length, and zeros. With only eight, TLS would copy every record to 13 bytes past its
 /// place in a page, where AMD's processors copy 15 times slower.
