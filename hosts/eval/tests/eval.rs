@@ -35,6 +35,20 @@ fn scores_equal_pycocotools_with_crowds_and_ties() {
 }
 
 #[test]
+#[ignore = "needs the reference answers in $MALOD_SHARED"]
+fn scores_equal_pycocotools_on_real_detections() {
+    let shared = PathBuf::from(std::env::var_os("MALOD_SHARED").unwrap());
+    let set = Dataset::open(&shared.join("data/pedestrians"), None).unwrap();
+    let found = read_coco_results(&set, &shared.join("reference/starter-pedestrians.coco.json")).unwrap();
+    let report = json!(evaluate(&set, &found, |_| true).unwrap());
+    let all: Value = serde_json::from_slice(&fs::read(shared.join("reference/accuracy.json")).unwrap()).unwrap();
+    for key in ["ap", "ap50", "ap75"] {
+        let expected = all["starter/pedestrians"][key].as_f64().unwrap();
+        assert!((report[key].as_f64().unwrap() - expected).abs() < 1e-4, "{key}: {report}");
+    }
+}
+
+#[test]
 fn coco_files_are_read_as_tools_save_them_or_refused_with_the_cause() {
     let folder = tempdir().unwrap();
     let good = r#"{"images": [{"id": "a", "file_name": "x\\a.jpg"}], "categories": [{"id": 0.0, "name": "cát"}],
