@@ -1,8 +1,8 @@
 //! Interpolation of one `[y][x][channel]` map.
 
-use alloc::vec::Vec;
+use alloc::{vec, vec::Vec};
 
-use crate::map;
+use crate::update;
 
 /// Resizes by copying, like PyTorch's `nearest`: output row `y` is source row `y * height / new_height`.
 pub fn nearest(source: &[u64], [height, width, channels]: [usize; 3], [new_height, new_width]: [usize; 2]) -> Vec<u64> {
@@ -17,39 +17,47 @@ pub fn nearest(source: &[u64], [height, width, channels]: [usize; 3], [new_heigh
     out
 }
 
-/// Resizes like PyTorch's `bilinear` with `align_corners=False`. The weights on each axis are rounded to
-/// `weight_bits` fraction bits, so the result has `2 * weight_bits` more of those than the source.
+/// Resizes like PyTorch's `bilinear` with `align_corners=False` and this `antialias`. The weights on each axis are
+/// rounded to `weight_bits` fraction bits, so the result has `2 * weight_bits` more of those than the source.
 pub fn bilinear(
     source: &[u64],
     [height, width, channels]: [usize; 3],
     [new_height, new_width]: [usize; 2],
+    antialias: bool,
     weight_bits: u32,
 ) -> Vec<u64> {
     assert_eq!(source.len(), height * width * channels);
-    let columns: Vec<_> = taps(width, new_width, weight_bits).collect();
+    let columns: Vec<_> = (0..new_width).map(|x| taps(x, width, new_width, antialias, weight_bits)).collect();
     let mut out = Vec::with_capacity(new_height * new_width * channels);
-    for (rows, weight) in taps(height, new_height, weight_bits) {
-        let rows = rows.map(|y| &source[y * width * channels..][..width * channels]);
-        let row = map(rows, move |[a, b]| blend(a, b, weight, weight_bits));
-        for &(pixels, weight) in &columns {
-            let [left, right] = pixels.map(|x| &row[x * channels..][..channels]);
-            out.extend(left.iter().zip(right).map(|(&a, &b)| blend(a, b, weight, weight_bits)));
+    for y in 0..new_height {
+        let mut row = vec![0u64; width * channels];
+        for (y, weight) in taps(y, height, new_height, antialias, weight_bits) {
+            let line = &source[y * row.len()..][..row.len()];
+            update(&mut row, [line], |sum, [value]| sum.wrapping_add(value.wrapping_mul(weight)));
+        }
+        for taps in &columns {
+            let term = |channel: usize, &(x, weight): &(usize, u64)| row[x * channels + channel].wrapping_mul(weight);
+            out.extend(
+                (0..channels).map(|channel| taps.iter().map(|tap| term(channel, tap)).fold(0, u64::wrapping_add)),
+            );
         }
     }
     out
 }
 
-/// For each output position, its two source positions and the weight of the second.
-fn taps(size: usize, new_size: usize, weight_bits: u32) -> impl Iterator<Item = ([usize; 2], u64)> {
-    let unit = 2 * new_size as u64;
-    (0..new_size as u64).map(move |i| {
-        let centre = ((2 * i + 1) * size as u64).saturating_sub(unit / 2);
-        let first = (centre / unit) as usize;
-        ([first, (first + 1).min(size - 1)], (((centre % unit) << weight_bits) + unit / 2) / unit)
-    })
-}
-
-#[inline(always)]
-fn blend(a: u64, b: u64, weight: u64, weight_bits: u32) -> u64 {
-    (a << weight_bits).wrapping_add(b.wrapping_sub(a).wrapping_mul(weight))
+/// The source positions under a triangle around one output position, with weights that sum to exactly one.
+fn taps(position: usize, size: usize, new_size: usize, antialias: bool, weight_bits: u32) -> Vec<(usize, u64)> {
+    // A source pixel is `unit` long.
+    let (unit, centre) = (2 * new_size as u64, (2 * position as u64 + 1) * size as u64);
+    let reach = if antialias { unit.max(2 * size as u64) } else { unit };
+    let sources = centre.saturating_sub(reach) / unit..((centre + reach) / unit + 1).min(size as u64);
+    let height = |source: u64| reach.saturating_sub(centre.abs_diff(source * unit + unit / 2));
+    let total: u64 = sources.clone().map(height).sum();
+    let rounded = |sum: u64| ((sum << weight_bits) + total / 2) / total;
+    let mut sum = 0;
+    let weigh = |source| {
+        sum += height(source);
+        (source as usize, rounded(sum) - rounded(sum - height(source)))
+    };
+    sources.rev().map(weigh).collect()
 }

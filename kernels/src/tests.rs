@@ -163,9 +163,15 @@ fn interpolation_matches() {
     for _ in 0..200 {
         let [h, w, c, new_h, new_w] = [(); 5].map(|()| rng.usize(1..14));
         let (shape, size, source) = ([h, w, c], [new_h, new_w], words(rng, h * w * c));
-        check((shape, size), reference::bilinear(&source, shape, size, 8), || bilinear(&source, shape, size, 8));
+        check((shape, size), reference::bilinear(&source, shape, size, 8), || bilinear(&source, shape, size, false, 8));
     }
-    assert_eq!(bilinear(&[0, 1], [1, 2, 1], [1, 4], 2), [0, 4, 12, 16]);
+    for antialias in [false, true] {
+        assert_eq!(bilinear(&[0, 1], [1, 2, 1], [1, 4], antialias, 2), [0, 4, 12, 16]);
+    }
+    // Halving weighs four pixels by 1, 3, 3 and 1, where plain interpolation takes only the middle two.
+    let spike = [0, 0, 0, 0, 1, 0, 0, 0];
+    assert_eq!(bilinear(&spike, [1, 8, 1], [1, 4], true, 3), [0, 8, 24, 0]);
+    assert_eq!(bilinear(&spike, [8, 1, 1], [4, 1], false, 3), [0, 0, 32, 0]);
     assert_eq!(
         nearest(&[1, 2, 3, 4, 5, 6], [2, 3, 1], [3, 5]),
         [[1, 1, 2, 2, 3], [1, 1, 2, 2, 3], [4, 4, 5, 5, 6]].concat()

@@ -156,7 +156,8 @@ impl Plan {
         let (mut white, mut guard) = ((1u64 << bits) - 1, 24);
         if let Some([rows, columns]) = self.job.frame {
             let size = [self.job.height, self.job.width];
-            let resize = |part: &[u64]| malod_kernels::bilinear(part, [rows, columns, 3], size, WEIGHT_BITS);
+            let antialias = self.manifest.architecture.antialiases();
+            let resize = |part: &[u64]| malod_kernels::bilinear(part, [rows, columns, 3], size, antialias, WEIGHT_BITS);
             lifted = lifted.linear(&[size[0] * size[1] * 3], resize);
             (white, guard) = (white << (2 * WEIGHT_BITS), 32);
         }
