@@ -39,6 +39,7 @@ pub fn parse(server: ServerId, bytes: &[u8]) -> Result<(Listing, Manifest, Parce
     wire::check_name(&listing.name)?;
     let manifest = Manifest::decode(&listing.manifest)?;
     let parcel = Parcel::from_bytes(server, rest, manifest.values(), size_of::<u64>())?;
+    require!(parcel.is_public() == manifest.public, "its manifest and its weights differ on whether they are public");
     Ok((listing, manifest, parcel))
 }
 
