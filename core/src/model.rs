@@ -145,6 +145,14 @@ impl Manifest {
         Ok(if self.public { publish(weights) } else { share(weights, size_of::<u64>(), rng) })
     }
 
+    /// Checks that `parcel` has the form that [`share`](Self::share) gives, without expanding it.
+    pub fn check_parcel(&self, parcel: &Parcel) -> Result<()> {
+        ensure!(parcel.bytes_each() == 8, "weights are shared in 8 bytes each, not {}", parcel.bytes_each());
+        Model::expect_values(self, parcel.len())?;
+        ensure!(parcel.is_public() == self.public, "the parcel and the manifest differ on whether weights are public");
+        Ok(())
+    }
+
     /// Checks that every number lies in its range. Planning checks that the layers fit together.
     pub fn check(&self) -> Result<()> {
         ensure!(self.layers.len() <= 1024, "a model may have at most 1024 layers");
@@ -185,12 +193,7 @@ pub struct Model {
 impl Model {
     /// A server's model, from its parcel of [`Manifest::share`].
     pub fn from_parcel(manifest: Manifest, parcel: &Parcel) -> Result<Self> {
-        ensure!(parcel.bytes_each() == 8, "weights are shared in 8 bytes each, not {}", parcel.bytes_each());
-        Self::expect_values(&manifest, parcel.len())?;
-        ensure!(
-            parcel.is_public() == manifest.public,
-            "the parcel and the manifest differ on whether weights are public"
-        );
+        manifest.check_parcel(parcel)?;
         let mut model = Self::pack(manifest, parcel.reader());
         for (_, bias) in model.layers.iter_mut().filter(|_| parcel.is_public()) {
             *bias = Secret::public(Holder::Server(parcel.server()), bias.shape(), |output| bias.parts[0][output]);

@@ -1,6 +1,11 @@
 //! A model made ready for pictures: on four servers, or in the clear.
 
-use crate::{cluster::RemoteArgs, job::JobArgs, model::ModelArgs, output::note};
+use crate::{
+    cluster::RemoteArgs,
+    job::JobArgs,
+    model::ModelArgs,
+    output::{note, warn_outvoted},
+};
 use anyhow::{Context, Result};
 use clap::Args;
 use malod_cluster::{Client, Failure, Kind, RemoteModel};
@@ -168,22 +173,20 @@ impl Detector {
         let resize = if self.model.manifest.architecture.antialiases() { Picture::filtered } else { Picture::resized };
         let pixels: Vec<u64> = resize(picture, job.height, job.width).into_iter().map(u64::from).collect();
         let outcome = self.run(&job, &pixels, on_stage)?;
-        for server in outcome.dissenters {
-            note(format_args!("warning: {server} sent a wrong copy of the result, and was outvoted\n"));
-        }
+        warn_outvoted(&outcome.dissenters);
         let (resized, size) = ([job.height, job.width], [picture.height(), picture.width()]);
         Ok((Found::scaled(outcome.detections, resized, size, Some(&self.model)), outcome.stats))
     }
 
     /// The job for a picture of this size, if that is within the limits.
-    pub fn job(&self, height: usize, width: usize) -> Result<Job> {
+    fn job(&self, height: usize, width: usize) -> Result<Job> {
         let job = self.options.job(&self.model, height, width, self.min_score);
         job.check()?;
         Ok(job)
     }
 
     /// Runs `job` on pixels of its size.
-    pub fn run(&self, job: &Job, pixels: &[u64], on_stage: &(dyn Fn(&str) + Sync)) -> Result<Outcome> {
+    fn run(&self, job: &Job, pixels: &[u64], on_stage: &(dyn Fn(&str) + Sync)) -> Result<Outcome> {
         match &self.backend {
             Backend::Clear(model) => in_the_clear(model, job, pixels, on_stage),
             Backend::Remote(remote) => remote.detect(job, pixels, on_stage),

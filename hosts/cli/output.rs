@@ -1,6 +1,7 @@
 //! Files and messages that the program writes.
 
 use anyhow::{Context, Result, ensure};
+use malod_core::ServerId;
 use malod_pictures::{Picture, is_input};
 use malod_trial::Usage;
 use serde::Serialize;
@@ -61,6 +62,13 @@ pub fn printable(text: impl Display) -> String {
 /// Writes progress to standard error. Losing it is no reason to stop.
 pub fn note(text: impl Display) {
     let _ = io::stderr().write_all(text.to_string().as_bytes());
+}
+
+/// Names the servers whose copy of a result was wrong.
+pub fn warn_outvoted(dissenters: &[ServerId]) {
+    for server in dissenters {
+        note(format_args!("warning: {server} sent a wrong copy of the result, and was outvoted\n"));
+    }
 }
 
 /// Prints `error` as one line, and gives the exit status that it calls for.

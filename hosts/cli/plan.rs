@@ -1,6 +1,7 @@
 //! `malod plan`: what a detection will cost, before anything runs.
 
 use crate::{
+    detect::MIN_SCORE,
     job::{JobArgs, size},
     model::ModelArgs,
     output::{Output, console},
@@ -119,7 +120,7 @@ pub fn run(args: &PlanArgs) -> Result<ExitCode> {
     let picture = args.picture.as_ref().map(Picture::open).transpose()?;
     let [width, height] = picture.map_or(args.size, |picture| [picture.width(), picture.height()]);
     let (model, machines) = (args.model.load()?, args.machines);
-    let job = args.job.job(&model, height, width, 0.5);
+    let job = args.job.job(&model, height, width, MIN_SCORE);
     let plan = Plan::new(&model.manifest, &job)?;
     let estimate = cost::estimate(&plan, machines.job_lanes())?;
 

@@ -3,7 +3,7 @@
 use crate::{
     cluster::{self, ClusterArgs},
     detector::Found,
-    output::{note, printable},
+    output::{note, printable, warn_outvoted},
     report,
 };
 use anyhow::{Result, ensure};
@@ -72,9 +72,7 @@ impl Printer<'_> {
         let Frame { camera, number, dropped, size: [height, width], .. } = &frame;
         let (mut out, name) = (io::stdout().lock(), printable(camera));
         let time = humantime::format_rfc3339_millis(SystemTime::UNIX_EPOCH + Duration::from_millis(time.min(1 << 47)));
-        for server in dissenters {
-            note(format_args!("warning: {server} sent a wrong copy of the result, and was outvoted\n"));
-        }
+        warn_outvoted(&dissenters);
         if !missing.is_empty() || overflowed > 0 {
             let (first, count) = (missing.start, missing.end - missing.start);
             if self.json {

@@ -39,7 +39,7 @@ pub fn parse(server: ServerId, bytes: &[u8]) -> Result<(Listing, Manifest, Parce
     wire::check_name(&listing.name)?;
     let manifest = Manifest::decode(&listing.manifest)?;
     let parcel = Parcel::from_bytes(server, rest, manifest.values(), size_of::<u64>())?;
-    require!(parcel.is_public() == manifest.public, "its manifest and its weights differ on whether they are public");
+    manifest.check_parcel(&parcel)?;
     Ok((listing, manifest, parcel))
 }
 
@@ -157,4 +157,25 @@ impl Store {
 
 fn trouble(error: io::Error) -> Failure {
     Failure::aborted(format!("cannot write to its store: {error}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use malod_core::detector::tiny_detector;
+
+    #[test]
+    fn a_file_parses_only_if_its_manifest_and_weights_agree_on_being_public() {
+        let manifest = |public| Manifest { public, ..tiny_detector() };
+        let (server, weights) = (ServerId::ALL[0], vec![0; tiny_detector().values()]);
+        for (listed, shared) in [(false, false), (false, true), (true, false), (true, true)] {
+            let (version, manifest_bytes) = (Version { serial: 1, id: [0; 16] }, manifest(listed).encode());
+            let listing =
+                Listing { name: "m".into(), version, owner: vec![4], manifest: manifest_bytes, notes: String::new() };
+            let parcels = manifest(shared).share(&weights, &mut crate::fresh_rng().unwrap()).unwrap();
+            let contents = [MAGIC, &wire::frame(&listing), &parcels[0].to_bytes()].concat();
+            let file = [&contents[..], blake3::hash(&contents).as_bytes()].concat();
+            assert_eq!(parse(server, &file).is_ok(), listed == shared, "listed {listed}, shared {shared}");
+        }
+    }
 }

@@ -2,7 +2,7 @@
 
 use crate::{Damage, Fault, Recorder, Servers, Stats, first_cause, threads::on_four};
 use malod_core::{
-    Link, Message, Result, Server, ServerId, client,
+    Link, Message, Result, ServerId, client,
     detector::{self, Detection, Job, PIXEL_BYTES},
     model::{Manifest, Model},
     rand_core::{Rng, SeedableRng},
@@ -41,24 +41,6 @@ impl Cluster {
         first_cause(on_four(parcels, |parcel| Model::from_parcel(manifest.clone(), &parcel)))
     }
 
-    /// Runs `work` on each server, as the job with this header.
-    fn run<T: Send>(
-        &mut self,
-        job: &[u8],
-        work: impl Fn(&mut Server, &mut Recorder) -> Result<T> + Sync,
-    ) -> Result<([T; 4], Stats)> {
-        let (cheat, fault) = (self.cheat, Fault::new(Message::And, 0, Damage::Flip { byte: 0, mask: 1 }));
-        let wrap = |id, link: Box<dyn Link>| if Some(id) == cheat { fault.wrap(link) } else { link };
-        let servers = Servers { lanes: self.lanes, job, wrap: &wrap, ..Servers::default() };
-        let start = Recorder::start();
-        let results = first_cause(servers.run_with(&mut self.rng, |server| {
-            let mut recorder = start.clone();
-            Ok((work(server, &mut recorder)?, (recorder, server.traffic())))
-        }))?;
-        let stats = Recorder::finish(results.each_ref().map(|(_, record)| record.clone()));
-        Ok((results.map(|(result, _)| result), stats))
-    }
-
     /// Shares `pixels`, runs `job` under a fresh nonce and opens the result. `on_stage` hears each stage begin.
     pub fn detect(
         &mut self,
@@ -70,17 +52,24 @@ impl Cluster {
         self.rng.fill_bytes(&mut job.nonce);
         let manifest = models[0].manifest();
         let parcels = client::share(pixels, PIXEL_BYTES, &mut self.rng);
-        let (outputs, stats) = self.run(&job.to_bytes(manifest), |server, recorder| {
-            let index = server.id().index();
-            detector::detect(server, &models[index], &job, &parcels[index], &mut |stage, traffic| {
+        let (cheat, fault) = (self.cheat, Fault::new(Message::And, 0, Damage::Flip { byte: 0, mask: 1 }));
+        let wrap = |id, link: Box<dyn Link>| if Some(id) == cheat { fault.wrap(link) } else { link };
+        let servers = Servers { lanes: self.lanes, job: &job.to_bytes(manifest), wrap: &wrap, ..Servers::default() };
+        let start = Recorder::start();
+        let results = first_cause(servers.run_with(&mut self.rng, |server| {
+            let (index, mut recorder) = (server.id().index(), start.clone());
+            let output = detector::detect(server, &models[index], &job, &parcels[index], &mut |stage, traffic| {
                 let name = stage.to_string();
                 if index == 0 {
                     on_stage(&name);
                 }
                 recorder.begin(name, traffic);
-            })
-        })?;
-        let opened = client::open(outputs.each_ref().map(|bytes| Some(&bytes[..])), detector::output_len(manifest))?;
+            })?;
+            Ok((output, (recorder, server.traffic())))
+        }))?;
+        let stats = Recorder::finish(results.each_ref().map(|(_, record)| record.clone()));
+        let outputs = results.each_ref().map(|(output, _)| Some(&output[..]));
+        let opened = client::open(outputs, detector::output_len(manifest))?;
         Ok(Outcome { detections: Detection::decode(&opened.values), dissenters: opened.dissenters, stats })
     }
 }

@@ -3,7 +3,6 @@
 use super::{
     Node,
     job::{Place, Size, Stages},
-    session::loading_memory,
 };
 use crate::{
     Failure, PublicKey,
@@ -12,7 +11,7 @@ use crate::{
 use malod_core::{
     Server,
     client::Parcel,
-    cost,
+    cost::{self, Estimate},
     detector::{self, Job, Plan},
     model::{Manifest, Model},
 };
@@ -68,4 +67,9 @@ impl Detection {
     ) -> Result<Vec<u8>, Failure> {
         Ok(detector::detect(server, model, &self.job, pixels, &mut |stage, sent| stages.begin(stage, sent))?)
     }
+}
+
+/// Any job may have to load its model, with the parcel in memory.
+pub fn loading_memory(cost: &Estimate, manifest: &Manifest) -> u64 {
+    cost.loading_memory + (manifest.values() * size_of::<u64>()) as u64
 }

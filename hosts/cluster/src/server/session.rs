@@ -2,7 +2,7 @@
 
 use super::{
     Node, TICK, camera, control,
-    detection::Detection,
+    detection::{Detection, loading_memory},
     job::{Place, Size},
     models::Claim,
 };
@@ -14,7 +14,7 @@ use crate::{
 use malod_core::{
     ServerId,
     client::Parcel,
-    cost::{self, Estimate},
+    cost,
     detector::{Job, Plan},
     model::Manifest,
 };
@@ -152,9 +152,4 @@ impl Session<'_> {
         drop(claim);
         self.channel.send(&Reply::Report(report))
     }
-}
-
-/// Any job may have to load its model, with the parcel in memory.
-pub fn loading_memory(cost: &Estimate, manifest: &Manifest) -> u64 {
-    cost.loading_memory + (manifest.values() * size_of::<u64>()) as u64
 }
