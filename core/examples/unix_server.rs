@@ -4,7 +4,7 @@
 //! are all that guards the sockets, so take it from `mktemp -d`. Between machines, use mutual TLS.
 
 use malod_core::{
-    Link, LinkError, Message, Sequential, Server, ServerId,
+    Distance, Link, LinkError, Message, Sequential, Server, ServerId,
     client::Parcel,
     detector::{self, Job, PIXEL_BYTES},
     model::{Manifest, Model},
@@ -39,7 +39,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let [first, second, third] = id.peers().map(|peer| meet(folder, id, peer));
     let link = Box::new(Sockets { id, streams: [first?, second?, third?] });
     let mut rng = UnwrapErr(Entropy(File::open("/dev/urandom")?));
-    let mut server = Server::connect(id, vec![link], Arc::new(Sequential), &mut rng, &header)?;
+    let mut server = Server::connect(id, vec![link], Distance::Near, Arc::new(Sequential), &mut rng, &header)?;
     let output = detector::detect(&mut server, &model, &job, &pixels, &mut |_stage, _traffic| ())?;
     eprintln!("{id}: {:?}", server.traffic());
     Ok(client.write_all(&output)?)

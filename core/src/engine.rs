@@ -1,6 +1,6 @@
 //! The few steps that need talking. All else is written once, above them.
 
-use crate::{Holder, Result, Secret, weights::Weights};
+use crate::{Distance, Holder, Result, Secret, weights::Weights};
 use alloc::{boxed::Box, vec::Vec};
 use core::ops::Range;
 use malod_kernels::Geometry;
@@ -41,8 +41,14 @@ pub(crate) trait Primitives: Send {
     /// How many jobs [`Self::parallel`] runs at once.
     fn lanes(&self) -> usize;
 
+    /// How far apart the servers are.
+    fn distance(&self) -> Distance;
+
     /// Runs job j on lane j mod `lanes`, as a one-lane engine.
     fn parallel(&mut self, jobs: Vec<Job<'_>>) -> Result<()>;
+
+    /// Runs the second job on the last lane, and the first on all the others. There must be two lanes or more.
+    fn beside(&mut self, jobs: [Job<'_>; 2]) -> Result<()>;
 
     /// Element-wise products of shares, divided by 2^shift. Products must be of 62 bits unless `shift` is 0.
     fn multiply(&mut self, x: &Secret, y: &Secret, shift: u32) -> Result<Secret>;
@@ -61,6 +67,9 @@ pub(crate) trait Primitives: Send {
 
     /// max(x, 0), exactly. Either form, of `bits`, in `ring`; gives pair form in `ring`.
     fn relu(&mut self, x: &Secret, bits: u32, ring: u32) -> Result<Secret>;
+
+    /// [`Self::relu`] in `from`, then [`Self::widen`], in fewer rounds and more bytes.
+    fn relu_into_shares(&mut self, x: &Secret, bits: u32, from: u32, ring: u32) -> Result<Secret>;
 
     /// Turns either form in `from` into shares in `ring`. If `from < ring`, x must lie in [0, 2^(from-1)).
     fn widen(&mut self, x: &Secret, from: u32, ring: u32) -> Result<Secret>;

@@ -14,6 +14,16 @@ pub trait Link: Send {
     fn exchange(&mut self, kind: Message, send: [&[u8]; 3], receive: [&mut [u8]; 3]) -> Result<(), LinkError>;
 }
 
+/// How long a round between the servers takes. It changes what a job costs, and not what it computes or opens.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Distance {
+    /// A fraction of a millisecond, as on one machine or in one building: protocols save bytes.
+    #[default]
+    Near,
+    /// Milliseconds or more: protocols send more bytes to save rounds.
+    Far,
+}
+
 /// A peer that is silent, gone, or sent a message of the wrong length.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the link to {peer} failed: {cause}")]
@@ -39,6 +49,8 @@ pub enum Message {
     Product,
     /// Terms of a product, becoming pair form.
     Pair,
+    /// The same for long terms, summed two by two, and their subset-sum vouchers.
+    Summed,
     /// A product with weights, and its Freivalds vouchers.
     Weighted,
     /// Halves of a product with public weights, which mates exchange.

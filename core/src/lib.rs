@@ -44,7 +44,7 @@ mod weights;
 pub use {
     engine::Engine,
     error::{Error, Result},
-    host::{Link, LinkError, Message, Sequential, Task, Workers},
+    host::{Distance, Link, LinkError, Message, Sequential, Task, Workers},
     malod_kernels::self_check,
     secret::{Holder, Secret},
     server::{Server, Traffic},

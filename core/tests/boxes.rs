@@ -4,6 +4,7 @@ mod common;
 
 use common::{Input, on_servers, on_twin};
 use malod_core::{
+    Distance::{Far, Near},
     Engine, Error, Result, Secret,
     fixed::{decode, encode},
     ops::{self, BOX_UNIT, Group, MAX_SIDE, Pooling, encode_coordinate},
@@ -102,18 +103,18 @@ fn list(words: &[u64]) -> Input {
     (vec![words.len()], words.to_vec())
 }
 
-/// The twin's result, then the servers'.
-fn both(inputs: &[Input], op: impl Fn(&mut dyn Engine, &[Secret]) -> Result<Secret> + Sync) -> [Vec<u64>; 2] {
-    [on_twin(inputs, &op).unwrap(), on_servers(inputs, &op).unwrap()]
+/// The twin's result, then that of near and of far servers.
+fn on_all(inputs: &[Input], op: impl Fn(&mut dyn Engine, &[Secret]) -> Result<Secret> + Sync) -> [Vec<u64>; 3] {
+    [on_twin(inputs, &op), on_servers(Near, inputs, &op), on_servers(Far, inputs, &op)].map(Result::unwrap)
 }
 
 #[track_caller]
-fn assert_exact(results: [Vec<u64>; 2], expected: &[u64]) {
-    assert_eq!(results, [expected; 2]);
+fn assert_exact(results: [Vec<u64>; 3], expected: &[u64]) {
+    assert_eq!(results, [expected; 3]);
 }
 
 #[track_caller]
-fn assert_close(results: [Vec<u64>; 2], expected: &[f64], bound: impl Fn(usize) -> f64) {
+fn assert_close(results: [Vec<u64>; 3], expected: &[f64], bound: impl Fn(usize) -> f64) {
     for result in results {
         assert_eq!(result.len(), expected.len());
         for (i, (&word, expected)) in result.iter().zip(expected).enumerate() {
@@ -145,7 +146,7 @@ fn top_k_is_a_stable_sort_of_each_group() {
         let mut key = |_| [0, 2 * half - 1, random.below(2 * half)][random.below(6).min(2) as usize].wrapping_sub(half);
         let keys: Vec<_> = (0..377).map(&mut key).collect();
         let (table, expected) = ranking(&keys, &groups, |key| key as i64);
-        assert_exact(both(&[table], |e, x| ops::top_k(e, &x[0], &groups, bits)), &expected);
+        assert_exact(on_all(&[table], |e, x| ops::top_k(e, &x[0], &groups, bits)), &expected);
     }
 }
 
@@ -156,7 +157,7 @@ fn top_k_ranks_overflowed_keys_by_their_low_bits() {
     let groups = [Group { len: 200, keep: 60 }];
     let (table, expected) = ranking(&keys, &groups, |key| i64::from(key as i16));
     let (inputs, op) = ([table], |e: &mut dyn Engine, x: &[Secret]| ops::top_k(e, &x[0], &groups, 16));
-    assert_eq!(on_servers(&inputs, op).unwrap(), expected);
+    assert_eq!(on_servers(Near, &inputs, op).unwrap(), expected);
     assert!(matches!(on_twin(&inputs, op), Err(Error::Overflow { .. })));
 }
 
@@ -180,7 +181,7 @@ fn decoding_is_within_its_bound() {
         };
         let expected: Vec<_> = (0..4 * anchors.len()).map(|i| corner(i).0).collect();
         let inputs = [boxes(&anchors), planar(&offsets, encode)];
-        assert_close(both(&inputs, |e, x| ops::decode_boxes(e, &x[0], &x[1], weights)), &expected, |i| corner(i).1);
+        assert_close(on_all(&inputs, |e, x| ops::decode_boxes(e, &x[0], &x[1], weights)), &expected, |i| corner(i).1);
     }
 }
 
@@ -192,7 +193,7 @@ fn clipping_is_exact() {
     corners.extend([[-far, -far, far - STEP, far - STEP], [-STEP, STEP, 641.0 + STEP, 479.0 - STEP]]);
     let clip = |corners: &Corners| array::from_fn(|row| corners[row].clamp(0.0, [641.0, 479.0][row % 2]));
     let expected = boxes(&corners.iter().map(clip).collect::<Vec<_>>()).1;
-    assert_exact(both(&[boxes(&corners)], |e, x| ops::clip_boxes(e, &x[0], [479, 641])), &expected);
+    assert_exact(on_all(&[boxes(&corners)], |e, x| ops::clip_boxes(e, &x[0], [479, 641])), &expected);
 }
 
 #[test]
@@ -201,7 +202,7 @@ fn tiny_boxes_are_invalid() {
     let corners: Vec<_> = sides.iter().flat_map(|&width| sides.map(|height| [0.0, 0.0, width, height])).collect();
     for least in [0.0, 1e-3, 1e-2, 1.0, SIDE] {
         let expected: Vec<_> = corners.iter().map(|corners| u64::from(corners[2].min(corners[3]) >= least)).collect();
-        assert_exact(both(&[boxes(&corners)], |e, x| ops::large_enough(e, &x[0], least)), &expected);
+        assert_exact(on_all(&[boxes(&corners)], |e, x| ops::large_enough(e, &x[0], least)), &expected);
     }
 }
 
@@ -224,9 +225,9 @@ fn survivors(corners: &[Corners], valid: &[u64], labels: &[u64], threshold: f64)
 fn check_nms(corners: &[Corners], valid: &[u64], groups: &[usize], iou: f64) -> Vec<u64> {
     let labels: Vec<_> = groups.iter().zip(0..).flat_map(|(&len, label)| vec![label; len]).collect();
     let (inputs, expected) = ([boxes(corners), list(valid), list(&labels)], survivors(corners, valid, &labels, iou));
-    assert_exact(both(&inputs, |e, x| ops::nms(e, &x[0], &x[1], groups, iou)), &expected);
-    assert_exact(both(&inputs, |e, x| ops::nms_revealing(e, &x[0], &x[1], groups, iou)), &expected);
-    assert_exact(both(&inputs, |e, x| ops::nms_by_class(e, &x[0], &x[2], &x[1], iou)), &expected);
+    assert_exact(on_all(&inputs, |e, x| ops::nms(e, &x[0], &x[1], groups, iou)), &expected);
+    assert_exact(on_all(&inputs, |e, x| ops::nms_revealing(e, &x[0], &x[1], groups, iou)), &expected);
+    assert_exact(on_all(&inputs, |e, x| ops::nms_by_class(e, &x[0], &x[2], &x[1], iou)), &expected);
     expected
 }
 
@@ -270,7 +271,7 @@ fn classes_are_suppressed_apart() {
     let labels: Vec<_> = corners.iter().map(|_| [0, 1, 65534, 65535][random.below(4) as usize]).collect();
     let expected = survivors(&corners, &[1; 120], &labels, 0.3);
     let inputs = [boxes(&corners), list(&labels), list(&[1; 120])];
-    assert_exact(both(&inputs, |e, x| ops::nms_by_class(e, &x[0], &x[1], &x[2], 0.3)), &expected);
+    assert_exact(on_all(&inputs, |e, x| ops::nms_by_class(e, &x[0], &x[1], &x[2], 0.3)), &expected);
 }
 
 /// torchvision's `MultiScaleRoIAlign`, with channels last.
@@ -296,7 +297,7 @@ fn check_roi_align(random: &mut Random, corners: &[Corners], channels: usize, po
     let hidden_bound = peak / 512.0 * if pooling.bits > 36 { 4.0 } else { 1.0 };
     for (revealing, bound) in [(false, hidden_bound), (true, peak / 2048.0)] {
         let align = if revealing { ops::roi_align_revealing } else { ops::roi_align };
-        let results = both(&inputs, |e, x| align(e, &[&x[0], &x[1], &x[2], &x[3]], &x[4], &pooling));
+        let results = on_all(&inputs, |e, x| align(e, &[&x[0], &x[1], &x[2], &x[3]], &x[4], &pooling));
         assert_close(results, &expected, |_| bound + 2.0 * ULP);
     }
 }
@@ -336,8 +337,9 @@ fn bilinear_samples_are_within_their_bound_at_any_rate() {
         points.extend([[0.0, 0.0], [3.0, 2.0], [6.0, 4.0], [7.0, 5.0], [-1.0, -1.0], [7.0 + ULP, 0.0]]);
         points.extend([[0.0, -1.0 - ULP], [65536.0, -65536.0]].iter().skip(usize::from(rate > 1)));
         let expected: Vec<_> = points.iter().flat_map(|[x, y]| map.bin([x - 0.5, y - 0.5], [1.0; 2], rate)).collect();
-        let results =
-            both(&[map.input(), planar(&points, encode)], |e, x| ops::bilinear_revealing(e, &x[0], &x[1], rate, bits));
+        let results = on_all(&[map.input(), planar(&points, encode)], |e, x| {
+            ops::bilinear_revealing(e, &x[0], &x[1], rate, bits)
+        });
         assert_close(results, &expected, |_| peak(bits) / 4096.0 + 2.0 * ULP);
     }
 }
@@ -349,7 +351,7 @@ fn garbage_after_an_overflow_neither_panics_nor_aborts() {
     let inputs =
         shapes.map(|shape| (shape.to_vec(), (0..shape.iter().product()).map(|_| random.0.next_u64()).collect()));
     let pooling = Pooling { picture: [32, 32], bins: 2, samples: 2, bits: 32 };
-    let result = on_servers(&inputs, |e, x| {
+    let result = on_servers(Near, &inputs, |e, x| {
         ops::nms(e, &x[0], &x[1], &[30], 0.7)?;
         ops::nms_revealing(e, &x[0], &x[1].clone().times(0).add_public(|_| 1), &[30], 0.7)?;
         ops::roi_align(e, &[&x[2], &x[3]], &x[0], &pooling)?;

@@ -1,7 +1,7 @@
 //! Planning, and whole detections on the twin and on four servers.
 
 use malod_core::{
-    Error, Result, client,
+    Distance, Error, Result, client,
     detector::{
         Detection, Event, Job, Op, PIXEL_BYTES, Plan, detect, output_len, resnet50_trunk, tiny_detector, tiny_detr,
     },
@@ -244,12 +244,18 @@ fn the_agreed_bytes_cover_job_and_manifest() {
 }
 
 /// A detection on four servers that agreed on `agreed`. Server `stale` holds another sharing of the weights.
-fn serve(manifest: Manifest, job: &Job, agreed: &Job, stale: Option<usize>) -> Result<Vec<Detection>> {
+fn serve(
+    distance: Distance,
+    manifest: Manifest,
+    job: &Job,
+    agreed: &Job,
+    stale: Option<usize>,
+) -> Result<Vec<Detection>> {
     let mut rng = ChaCha8Rng::seed_from_u64(1);
     let (weights, pixels) = inputs(&manifest, job, 0, 1.5);
     let sharings = [(); 2].map(|()| manifest.share(&weights, &mut rng).unwrap());
     let pixels = client::share(&pixels, PIXEL_BYTES, &mut rng);
-    let servers = Servers { lanes: 2, job: &agreed.to_bytes(&manifest), ..Servers::default() };
+    let servers = Servers { lanes: 2, distance, job: &agreed.to_bytes(&manifest), ..Servers::default() };
     let outputs = first_cause(servers.run(0, |server| {
         let id = server.id().index();
         let model = Model::from_parcel(manifest.clone(), &sharings[usize::from(stale == Some(id))][id])?;
@@ -265,7 +271,9 @@ fn servers_find_what_the_twin_finds() {
         let expected = Detection::decode(&trace(&manifest, &job(), 0, 1.5).unwrap().pop().unwrap().1);
         let job = Job { reveal_regions, ..job() };
         assert!(!expected.is_empty());
-        assert_same(&serve(manifest, &job, &job, None).unwrap(), &expected);
+        for distance in [Distance::Near, Distance::Far] {
+            assert_same(&serve(distance, manifest.clone(), &job, &job, None).unwrap(), &expected);
+        }
     }
 }
 
@@ -273,20 +281,27 @@ fn servers_find_what_the_twin_finds() {
 fn public_weights_give_the_same_result() {
     for manifest in [tiny_detector(), tiny_detr()] {
         let expected = Detection::decode(&trace(&manifest, &job(), 0, 1.5).unwrap().pop().unwrap().1);
-        assert_same(&serve(Manifest { public: true, ..manifest }, &job(), &job(), None).unwrap(), &expected);
+        assert_same(
+            &serve(Distance::Near, Manifest { public: true, ..manifest }, &job(), &job(), None).unwrap(),
+            &expected,
+        );
     }
 }
 
 #[test]
 fn servers_refuse_a_job_that_they_did_not_agree_on() {
-    let error = serve(tiny_detector(), &Job { reveal_regions: true, ..job() }, &job(), None).unwrap_err();
+    let error =
+        serve(Distance::Near, tiny_detector(), &Job { reveal_regions: true, ..job() }, &job(), None).unwrap_err();
     assert_eq!(error.to_string(), "the servers agreed on another job or model");
 }
 
 #[test]
 fn servers_refuse_unequal_copies_of_the_weights() {
     for stale in 0..4 {
-        assert!(matches!(serve(tiny_detector(), &job(), &job(), Some(stale)), Err(Error::Mismatch { .. })));
+        assert!(matches!(
+            serve(Distance::Near, tiny_detector(), &job(), &job(), Some(stale)),
+            Err(Error::Mismatch { .. })
+        ));
     }
 }
 

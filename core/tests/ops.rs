@@ -4,7 +4,7 @@ mod common;
 
 use common::{on_servers, on_twin};
 use malod_core::{
-    Engine, Error, Holder, Result, Secret, ServerId,
+    Distance, Engine, Error, Holder, Result, Secret, ServerId,
     fixed::{ONE, decode, encode},
     ops::{
         self, Filters,
@@ -23,27 +23,29 @@ const UNIT: f64 = 1.0 / ONE as f64;
 /// Values and their shape.
 type Tensor<'a> = (&'a [i64], &'a [usize]);
 
-/// What four servers make of the inputs, and what the twin does.
+const ENGINES: [&str; 3] = ["near servers", "far servers", "twin"];
+
+/// What each of the [`ENGINES`] makes of the inputs.
 fn run<const N: usize>(
     inputs: [Tensor; N],
     op: impl Fn(&mut dyn Engine, &[Secret; N]) -> Result<Secret> + Sync,
-) -> [Vec<i64>; 2] {
+) -> [Vec<i64>; 3] {
     let inputs = inputs.map(|(values, shape)| (shape.to_vec(), values.iter().map(|&value| value as u64).collect()));
     let op = |engine: &mut dyn Engine, operands: &[Secret]| op(engine, operands.try_into().unwrap());
-    [on_servers(&inputs, op), on_twin(&inputs, op)]
+    [on_servers(Distance::Near, &inputs, op), on_servers(Distance::Far, &inputs, op), on_twin(&inputs, op)]
         .map(|words| words.unwrap().iter().map(|&word| word as i64).collect())
 }
 
 /// [`run`] on one flat input.
-fn run_on(x: &[i64], op: impl Fn(&mut dyn Engine, &Secret) -> Result<Secret> + Sync) -> [Vec<i64>; 2] {
+fn run_on(x: &[i64], op: impl Fn(&mut dyn Engine, &Secret) -> Result<Secret> + Sync) -> [Vec<i64>; 3] {
     run([(x, &[x.len()])], |engine, [x]| op(engine, x))
 }
 
 /// Checks that every result is within `slack` units of `exact / 2^shift`, or is its floor or ceiling.
 #[track_caller]
-fn assert_rounds(results: [Vec<i64>; 2], exact: impl IntoIterator<Item = i128>, shift: u32, slack: i128) {
+fn assert_rounds(results: [Vec<i64>; 3], exact: impl IntoIterator<Item = i128>, shift: u32, slack: i128) {
     let exact: Vec<_> = exact.into_iter().collect();
-    for (engine, result) in ["servers", "twin"].iter().zip(results) {
+    for (engine, result) in ENGINES.iter().zip(results) {
         assert_eq!(result.len(), exact.len());
         for (index, (got, exact)) in result.into_iter().zip(&exact).enumerate() {
             let error = (i128::from(got) << shift) - exact;
@@ -53,14 +55,14 @@ fn assert_rounds(results: [Vec<i64>; 2], exact: impl IntoIterator<Item = i128>, 
 }
 
 #[track_caller]
-fn assert_exact(results: [Vec<i64>; 2], exact: impl IntoIterator<Item = i64>) {
+fn assert_exact(results: [Vec<i64>; 3], exact: impl IntoIterator<Item = i64>) {
     assert_rounds(results, exact.into_iter().map(i128::from), 0, 0);
 }
 
 /// Checks a fixed-point function against `exact`, within `relative` of it plus `absolute`.
 #[track_caller]
-fn assert_close(results: [Vec<i64>; 2], x: &[i64], exact: fn(f64) -> f64, relative: f64, absolute: f64) {
-    for (engine, result) in ["servers", "twin"].iter().zip(results) {
+fn assert_close(results: [Vec<i64>; 3], x: &[i64], exact: fn(f64) -> f64, relative: f64, absolute: f64) {
+    for (engine, result) in ENGINES.iter().zip(results) {
         for (&x, got) in x.iter().zip(result) {
             let (x, got) = (decode(x as u64), decode(got as u64));
             assert!(
@@ -122,7 +124,7 @@ fn truncation_never_wraps() {
 
 #[test]
 fn servers_round_without_bias() {
-    let [ups, _] = run_on(&[1 << 14; 40_000], |engine, x| ops::truncate(engine, x, 16));
+    let [ups, ..] = run_on(&[1 << 14; 40_000], |engine, x| ops::truncate(engine, x, 16));
     let ups: i64 = ups.iter().sum();
     assert!((9_600..10_400).contains(&ups), "a quarter was rounded up {ups} times in 40000");
 }
@@ -137,6 +139,21 @@ fn matrix_products_round_once() {
         let results = run([(&x, &shape(m, k)), (&y, &shape(k, n))], |engine, [x, y]| ops::matmul(engine, x, y, 16));
         let exact = |i| dot((0..k).map(|j| (x[i / n * k + j], y[(i / (m * n) * k + j) * n + i % n])));
         assert_rounds(results, (0..count * m * n).map(exact), 16, 0);
+    }
+}
+
+/// Long tensors take other forms of the protocols. The length is odd, so that the two pairs send for unequal parts.
+#[test]
+fn long_tensors_give_the_same_results() {
+    let [x, y] = [1, 2].map(|seed| uniform(seed, 200_003, 31));
+    let products = || x.iter().zip(&y).map(|(&x, &y)| i128::from(x * y));
+    for shift in [0, 16, 30] {
+        let results = run([(&x, &[x.len()]), (&y, &[y.len()])], |engine, [x, y]| ops::multiply(engine, x, y, shift));
+        assert_rounds(results, products(), shift, 0);
+    }
+    assert_exact(run_on(&x, |engine, x| ops::low_bits(engine, x, 21)), x.iter().map(|x| x.rem_euclid(1 << 21)));
+    for bits in [31, 40] {
+        assert_exact(run_on(&x, |engine, x| ops::relu(engine, x, bits)), x.iter().map(|&x| x.max(0)));
     }
 }
 
@@ -187,7 +204,7 @@ fn floor_and_ceil_are_exact() {
 #[test]
 fn exp_is_within_its_bound() {
     let x: Vec<_> = sweep(-17.0, 11.0, 32).chain(sweep(9.9, 10.0, 1)).chain(edges(40)).collect();
-    assert_close(run_on(&x, ops::exp), &x, |x| x.min(10.0).exp(), 16.0 * UNIT, 2.0 * UNIT);
+    assert_close(run_on(&x, ops::exp), &x, |x| x.min(10.0).exp(), 2.0 * UNIT, 2.0 * UNIT);
 }
 
 #[test]

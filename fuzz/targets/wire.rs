@@ -45,6 +45,6 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         _ => return,
     };
     if let (Ok(job), Ok(manifest)) = (job, manifest) {
-        let _ = Plan::new(&manifest, &job).and_then(|plan| cost::estimate(&plan, 1));
+        let _ = Plan::new(&manifest, &job).and_then(|plan| cost::estimate(&plan, 1, malod_core::Distance::Near));
     }
 });

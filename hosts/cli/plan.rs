@@ -10,6 +10,7 @@ use anyhow::Result;
 use clap::{Args, builder::RangedU64ValueParser};
 use malod_cluster::Settings;
 use malod_core::{
+    Distance,
     cost::{self, Spent},
     detector::{self, Plan},
 };
@@ -19,6 +20,7 @@ use std::{
     io::{self, Write},
     path::PathBuf,
     process::ExitCode,
+    time::Duration,
 };
 
 /// Masking, hashing, encrypting and moving one byte of traffic takes about as long as this many multiply-adds.
@@ -101,10 +103,13 @@ struct Figures {
 }
 
 impl Machines {
+    fn distance(&self) -> Distance {
+        Settings::distance(Duration::from_secs_f64(2e-3 * self.latency))
+    }
+
     /// As many as a cluster with the default settings would use. Those beyond its threads only overlap their waits.
     fn job_lanes(&self) -> usize {
-        let far = 2e-3 * self.latency > Settings::FAR.as_secs_f64();
-        Settings { lanes: self.lanes, ..Settings::default() }.lanes_when(far)
+        Settings { lanes: self.lanes, ..Settings::default() }.lanes_at(self.distance())
     }
 
     /// A lane computes, sends and waits in turn, so the three times add up.
@@ -122,7 +127,7 @@ pub fn run(args: &PlanArgs) -> Result<ExitCode> {
     let (model, machines) = (args.model.load()?, args.machines);
     let job = args.job.job(&model, height, width, MIN_SCORE);
     let plan = Plan::new(&model.manifest, &job)?;
-    let estimate = cost::estimate(&plan, machines.job_lanes())?;
+    let estimate = cost::estimate(&plan, machines.job_lanes(), machines.distance())?;
 
     // While a trial's servers load, it also holds the weights and the one share of them that is written out.
     let sharing = 4 * estimate.loading_memory + 2 * size_of_val(&model.weights[..]) as u64;

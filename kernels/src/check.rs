@@ -2,7 +2,11 @@
 
 use alloc::vec::Vec;
 
-use crate::{Filter, Geometry, Method, convolve, from_plane, project, reference, to_planes, unpatch};
+use bytemuck::{cast_slice, from_bytes};
+
+use crate::{
+    Filter, Geometry, Method, NH_WORDS, convolve, from_plane, nh, project, reference, subset_sums, to_planes, unpatch,
+};
 
 /// Whether the kernels of [`Backend::best`](crate::Backend::best) agree with their plain references on this CPU.
 pub fn self_check() -> bool {
@@ -24,5 +28,9 @@ pub fn self_check() -> bool {
         let bits = from_plane::<u64>(plane, values.len());
         *plane == reference::plane(&values, bit) && *plane == reference::plane(&bits, 0)
     });
-    convolutions_agree == [true; 4] && sums_agree && planes_agree
+    let (key, block, choices): (Vec<u64>, _, _) = (words(4 * NH_WORDS), &values[..NH_WORDS], cast_slice(&values[..3]));
+    let key = from_bytes(cast_slice(&key));
+    let hashes_agree = nh(cast_slice(block).as_chunks().0, key) == [reference::nh(block, key)]
+        && subset_sums(&block[..21], choices, u64::wrapping_add) == reference::subset_sums(&block[..21], 8, choices);
+    convolutions_agree == [true; 4] && sums_agree && planes_agree && hashes_agree
 }

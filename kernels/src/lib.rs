@@ -1,4 +1,4 @@
-//! Arithmetic modulo 2^64 on slices: matrix products, convolution, interpolation and bit transposes.
+//! Arithmetic modulo 2^64 on slices: matrix products, convolution, interpolation, bit transposes and hashes.
 //!
 //! Each kernel is written once and compiled for every [`Backend`]; the best one that the CPU has is chosen at run time.
 //! Matrices are row-major and maps are laid out `[image][y][x][channel]`. Shapes are the caller's own, never a peer's,
@@ -17,6 +17,7 @@ mod elementwise;
 mod filter;
 mod gemm;
 mod geometry;
+mod hash;
 mod planes;
 mod project;
 mod reference;
@@ -35,6 +36,7 @@ pub use elementwise::{map, update};
 pub use filter::Filter;
 pub use gemm::gemm;
 pub use geometry::{Geometry, Method};
+pub use hash::{NH_WORDS, NhKey, ROW_BYTES, SUBSETS, nh, subset_sums};
 pub use planes::{from_plane, to_planes};
 pub use project::project;
 pub use resize::{bilinear, nearest};

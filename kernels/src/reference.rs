@@ -2,7 +2,7 @@
 
 use alloc::vec::Vec;
 
-use crate::Geometry;
+use crate::{Geometry, NhKey, ROW_BYTES, SUBSETS, hash::CHOICE_BITS};
 
 /// Every index of an array of this shape, in row-major order.
 pub fn indices<const N: usize>(shape: [usize; N]) -> impl Iterator<Item = [usize; N]> {
@@ -40,6 +40,20 @@ pub fn convolve(g: &Geometry, map: &[u64], weights: &[u64]) -> Vec<u64> {
 
 pub fn plane(values: &[u64], bit: usize) -> Vec<u64> {
     values.chunks(64).map(|values| values.iter().rfold(0, |word, value| word << 1 | value >> bit & 1)).collect()
+}
+
+pub fn nh(block: &[u64], key: &NhKey) -> [u64; 2] {
+    let half = |half: u64, key: u64| u64::from((half as u32).wrapping_add(key as u32));
+    key.map(|[low, high]| sum((0..block.len()).map(|i| half(block[i], low[i]) * half(block[i] >> 32, high[i]))))
+}
+
+/// For elements of `bytes` bytes, each in a word of its own, modulo 2^64.
+pub fn subset_sums(values: &[u64], bytes: usize, choices: &[[u8; 8]]) -> Vec<u64> {
+    let width = ROW_BYTES / bytes;
+    let joins = |row: usize, subset: usize| choices[row][subset / CHOICE_BITS] >> (subset % CHOICE_BITS) & 1 == 1;
+    let members =
+        |[subset, column]: [usize; 2]| (column..values.len()).step_by(width).filter(move |i| joins(i / width, subset));
+    indices([SUBSETS, width]).map(|at| sum(members(at).map(|i| values[i]))).collect()
 }
 
 #[cfg(test)]

@@ -180,6 +180,34 @@ fn interpolation_matches() {
 }
 
 #[test]
+fn nh_matches() {
+    let rng = &mut Rng::with_seed(11);
+    for blocks in 0..4 {
+        let (key, message) = (words(rng, 4 * NH_WORDS), words(rng, blocks * NH_WORDS));
+        let key = bytemuck::from_bytes(bytemuck::cast_slice(&key));
+        let expected: Vec<_> = message.chunks(NH_WORDS).map(|block| reference::nh(block, key)).collect();
+        check(blocks, expected, || nh(bytemuck::cast_slice(&message).as_chunks().0, key));
+    }
+}
+
+#[test]
+fn subset_sums_match() {
+    fn check_as<T: bytemuck::Pod + PartialEq>(rng: &mut Rng, len: usize, narrow: fn(u64) -> T, add: fn(T, T) -> T) {
+        let narrowed = |words: &[u64]| words.iter().map(|&word| narrow(word)).collect::<Vec<_>>();
+        let (values, choices) = (words(rng, len), words(rng, (len * size_of::<T>()).div_ceil(ROW_BYTES)));
+        let choices = bytemuck::cast_slice(&choices);
+        let expected = narrowed(&reference::subset_sums(&values, size_of::<T>(), choices));
+        check((len, size_of::<T>()), expected, || subset_sums(&narrowed(&values), choices, add));
+    }
+    let rng = &mut Rng::with_seed(12);
+    for len in [0, 1, 8, 31, 32, 33, 2500] {
+        check_as(rng, len, |word| word as u16, u16::wrapping_add);
+        check_as(rng, len, |word| word as u32, u32::wrapping_add);
+        check_as(rng, len, |word| word, u64::wrapping_add);
+    }
+}
+
+#[test]
 fn wrong_shapes_panic_before_any_unchecked_read() {
     let (g, filter) = (Geometry::matrix(2, 2), Filter::from_matrix(&[0; 4], 2, 2));
     let calls: [&(dyn Fn() + core::panic::RefUnwindSafe); 7] = [

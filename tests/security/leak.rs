@@ -5,7 +5,7 @@ use crate::{
     scene::Scene,
 };
 use malod_core::{
-    Error, Message, client,
+    Distance, Error, Message, client,
     detector::Job,
     fixed::ONE,
     model::Manifest,
@@ -30,10 +30,13 @@ fn scene_and_pictures(choose_model: fn(&mut Job, &mut Manifest)) -> (Scene, [Vec
     (scene, pictures)
 }
 
-/// Faster R-CNN with secret and with public weights, and DETR.
-fn scenes_and_pictures() -> [(Scene, [Vec<u64>; 3]); 3] {
-    [|_: &mut Job, _: &mut Manifest| (), |_: &mut Job, manifest: &mut Manifest| manifest.public = true, Scene::detr]
-        .map(scene_and_pictures)
+/// Faster R-CNN with secret and with public weights, DETR, and the first on far servers.
+fn scenes_and_pictures() -> [(Scene, [Vec<u64>; 3]); 4] {
+    let models: [fn(&mut Job, &mut Manifest); 4] =
+        [|_, _| (), |_, manifest| manifest.public = true, Scene::detr, |_, _| ()];
+    let mut scenes = models.map(scene_and_pictures);
+    scenes[3].0.distance = Distance::Far;
+    scenes
 }
 
 /// Each round's kind and lengths, without the comparisons that follow each shuffle.

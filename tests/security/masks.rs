@@ -5,7 +5,7 @@
 
 use crate::recording::{Recorder, Round, uniform};
 use malod_core::{
-    Message, Result, Secret, Sequential, Server, ServerId, client,
+    Distance, Message, Result, Secret, Sequential, Server, ServerId, client,
     ops::{self, Filters, Group, Method},
     rand_core::{Infallible, SeedableRng, TryCryptoRng, TryRng},
 };
@@ -46,7 +46,8 @@ fn view(observer: ServerId, hidden: u8, work: Work) -> Vec<Round> {
             let mut rng = Contributions(id.peers().map(|key| if key == observer { hidden } else { 0 }));
             let links = vec![recorder.wrap(id, link)];
             scope.spawn(move || {
-                let mut server = Server::connect(id, links, Arc::new(Sequential), &mut rng, &[]).unwrap();
+                let mut server =
+                    Server::connect(id, links, Distance::Far, Arc::new(Sequential), &mut rng, &[]).unwrap();
                 let x = server.input(parcel).and_then(|x| x.reshape(&[32, 32])).unwrap();
                 work(&mut server, x).unwrap();
             });
@@ -66,7 +67,10 @@ fn check(kind: Message, work: Work) {
         let changes: Vec<_> = changes.filter(|change| change.len() >= 64).collect();
         assert!(changes.iter().all(|change| uniform(change)), "{observer} can read {kind:?} messages");
         // A round of two messages leaves two servers with only a digest or nothing.
-        assert!(!changes.is_empty() || matches!(kind, Message::Digits), "{observer} got no {kind:?} message");
+        assert!(
+            !changes.is_empty() || matches!(kind, Message::Digits | Message::Share),
+            "{observer} got no {kind:?} message"
+        );
     }
 }
 
@@ -78,9 +82,17 @@ fn products_are_masked() {
 
 #[test]
 fn comparisons_are_masked() {
-    for kind in [Message::Digits, Message::And] {
+    for kind in [Message::Digits, Message::And, Message::Share, Message::Product] {
         check(kind, |server, x| ops::relu(server, &x, 32));
     }
+}
+
+#[test]
+fn summed_terms_and_their_vouchers_are_masked() {
+    check(Message::Summed, |server, x| {
+        let long = x.gather(&[1 << 14], |index| index % 1024)?;
+        ops::multiply(server, &long, &long, 16)
+    });
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use crate::recording::{Recorder, Round};
 use malod_core::{
-    Link, Result, ServerId, client,
+    Distance, Link, Result, ServerId, client,
     detector::{self, Job, PIXEL_BYTES, Plan},
     fixed::encode,
     model::{Manifest, Model},
@@ -15,6 +15,7 @@ use std::{iter, time::Duration};
 
 pub struct Scene {
     pub job: Job,
+    pub distance: Distance,
     manifest: Manifest,
     weights: Vec<u64>,
     models: [Model; 4],
@@ -43,7 +44,7 @@ impl Scene {
         }
         let parcels = manifest.share(&weights, &mut rng).unwrap();
         let models = parcels.map(|parcel| Model::from_parcel(manifest.clone(), &parcel).unwrap());
-        Self { job, manifest, weights, models }
+        Self { job, distance: Distance::Near, manifest, weights, models }
     }
 
     /// Makes a scene's model a DETR, with six cells to attend to.
@@ -74,6 +75,7 @@ impl Scene {
         let parcels = client::share(picture, PIXEL_BYTES, &mut ChaCha20Rng::seed_from_u64(!seed));
         let recorder = Recorder::default();
         let servers = Servers {
+            distance: self.distance,
             timeout: Duration::from_secs(60),
             job: &self.job.to_bytes(&self.manifest),
             wrap: &|id, link| recorder.wrap(id, wrap(id, link)),

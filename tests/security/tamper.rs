@@ -5,14 +5,19 @@ use crate::{
     scene::{Run, Scene},
 };
 use malod_core::{
-    Error, Link, Message, ServerId, client,
+    Distance, Error, Link, Message, Result, Secret, Sequential, Server, ServerId, client,
     detector::Detection,
     ops::{self, Filters, Method},
     rand_core::SeedableRng,
 };
-use malod_trial::{Damage, Fault, Servers};
+use malod_trial::{Damage, Fault, Servers, mesh};
 use rand_chacha::ChaCha20Rng;
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    thread,
+    time::Duration,
+};
 
 /// The lowest bit; the top bit of an element of 2, 4, 6 and 8 bytes; the last bit; and whole messages.
 const DAMAGES: [Damage; 8] = [
@@ -78,6 +83,72 @@ fn every_kind_of_message_is_checked() {
     use Message::*;
     let kinds = tamper_with_everything(&Scene::new(|_, _| ()), |_| true);
     assert_eq!(kinds, [Hello, Confirm, Agree, Share, Product, Pair, Weighted, Digits, And, Shuffle, Order].into());
+}
+
+#[test]
+fn the_messages_of_far_servers_are_checked() {
+    use Message::*;
+    let mut scene = Scene::new(|_, _| ());
+    scene.distance = Distance::Far;
+    assert_eq!(tamper_with_everything(&scene, |kind| [Share, Product, Digits].contains(&kind)).len(), 3);
+}
+
+/// Errors in an element's top bit are the likeliest to vanish in a sum, and two in one column cancel in half of them.
+#[test]
+fn subset_sums_catch_top_bits_in_every_width() {
+    let parcels = client::share(&[0; 40_000], 8, &mut ChaCha20Rng::seed_from_u64(10));
+    type Work = fn(&mut Server, &Secret) -> Result<Secret>;
+    // With the bytes of an element and of a row in its first round of summed terms.
+    let cases: [(Work, isize, isize); 4] = [
+        (|server, x| ops::truncate(server, x, 16), 2, 64),
+        (|server, x| ops::relu(server, x, 32), 4, 64),
+        (|server, x| ops::truncate(server, x, 44), 6, 48),
+        (|server, x| ops::multiply(server, x, x, 16), 8, 64),
+    ];
+    for ((work, width, row), seed) in cases.into_iter().flat_map(|case| (0..24).map(move |seed| (case, seed))) {
+        let (cheat, message, errors) = (ServerId::ALL[seed % 4], seed / 4 % 3, 1 + seed as isize / 12);
+        let flip = |error| Damage::Flip { byte: width * (seed as isize + 1) - 1 + row * error, mask: 0x80 };
+        let faults: Vec<_> = (0..errors).map(|error| Fault::new(Message::Summed, message, flip(error))).collect();
+        let wrap = |id, link| faults.iter().filter(|_| id == cheat).fold(link, |link, fault| fault.wrap(link));
+        let outcomes = Servers { wrap: &wrap, ..Servers::default() }.run(seed as u64, |server| {
+            let x = server.input(&parcels[server.id().index()])?;
+            work(server, &x)
+        });
+        let caught = &outcomes[(cheat ^ (1 + message)).index()];
+        assert!(matches!(caught, Err(Error::Cheating { kind: Message::Summed, .. })), "{width} bytes, seed {seed}");
+    }
+}
+
+/// Long messages are digested block by block, and their ends apart.
+#[test]
+fn every_part_of_a_long_message_is_checked() {
+    let parcels = client::share(&[0; 700], 8, &mut ChaCha20Rng::seed_from_u64(11));
+    for byte in (0..8 * 700).step_by(37) {
+        let fault = Fault::new(Message::Product, 0, Damage::Flip { byte, mask: 1 << (byte % 8) });
+        let wrap = |id: ServerId, link| if id.index() == 0 { fault.wrap(link) } else { link };
+        let outcomes = Servers { wrap: &wrap, ..Servers::default() }.run(byte as u64, |server| {
+            let x = server.input(&parcels[server.id().index()])?;
+            ops::multiply(server, &x, &x, 0)
+        });
+        assert!(matches!(outcomes[1], Err(Error::Cheating { .. })), "byte {byte}");
+    }
+}
+
+#[test]
+fn servers_must_agree_on_their_distance() {
+    let outcomes = thread::scope(|scope| {
+        let mut links = mesh(Duration::from_secs(60)).into_iter();
+        let threads = ServerId::ALL.map(|id| {
+            let (links, mut rng) = (vec![links.next().unwrap()], ChaCha20Rng::seed_from_u64(id.index() as u64));
+            let distance = if id.index() == 2 { Distance::Far } else { Distance::Near };
+            scope.spawn(move || Server::connect(id, links, distance, Arc::new(Sequential), &mut rng, &[]).map(drop))
+        });
+        threads.map(|thread| thread.join().unwrap())
+    });
+    assert!(
+        outcomes.iter().all(Result::is_err)
+            && outcomes.iter().any(|outcome| matches!(outcome, Err(Error::Mismatch { .. })))
+    );
 }
 
 #[test]

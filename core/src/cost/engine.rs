@@ -2,7 +2,7 @@
 
 use super::{Spent, protocols::Lane};
 use crate::{
-    Holder, Result, Secret,
+    Distance, Holder, Result, Secret,
     engine::{Group, Job, Primitives, Tile},
     ops::tiles::ranges,
     server::{
@@ -13,7 +13,7 @@ use crate::{
     weights::Weights,
 };
 use alloc::{vec, vec::Vec};
-use core::mem;
+use core::{iter, mem};
 use rand_chacha::ChaCha8Rng;
 use rand_core::{Rng, SeedableRng};
 
@@ -32,8 +32,8 @@ pub struct Cost {
 
 impl Cost {
     /// A server with this many lanes, at least one, that has spent nothing.
-    pub fn new(lanes: usize) -> Self {
-        Self { lanes: lanes.max(1), lane: Lane::default(), scratch: 0 }
+    pub fn new(lanes: usize, distance: Distance) -> Self {
+        Self { lanes: lanes.max(1), lane: Lane { distance, ..Lane::default() }, scratch: 0 }
     }
 
     /// What has been spent so far.
@@ -58,9 +58,16 @@ impl Cost {
         Ok(Secret::zeros(Holder::Nobody, &[len]))
     }
 
-    fn fork<J>(&mut self, jobs: impl IntoIterator<Item = J>, run: impl Fn(&mut Self, J) -> Result<()>) -> Result<()> {
-        let mut forks: Vec<_> = (0..self.lanes).map(|_| Self::new(1)).collect();
-        jobs.into_iter().enumerate().try_for_each(|(index, job)| run(&mut forks[index % self.lanes], job))?;
+    fn fork<J>(
+        &mut self,
+        jobs: impl IntoIterator<Item = J>,
+        first: usize,
+        run: impl Fn(&mut Self, J) -> Result<()>,
+    ) -> Result<()> {
+        let lanes = iter::once(first).chain(iter::repeat_n(1, self.lanes - first));
+        let mut forks: Vec<_> = lanes.map(|lanes| Self::new(lanes, self.distance())).collect();
+        let count = forks.len();
+        jobs.into_iter().enumerate().try_for_each(|(index, job)| run(&mut forks[index % count], job))?;
         let rounds = self.spent().rounds + forks.iter().map(|fork| fork.spent().rounds).max().unwrap_or(0);
         self.lane.spent = Spent { rounds, ..forks.iter().fold(self.spent(), |sum, fork| sum + fork.spent()) };
         self.lane.largest_round = self.lane.largest_round.max(forks.iter().map(|fork| fork.lane.largest_round).sum());
@@ -69,7 +76,7 @@ impl Cost {
     }
 
     fn across(&mut self, len: usize, protocol: impl Fn(&mut Lane, usize)) -> Result<()> {
-        self.fork(ranges(len, TILE), |cost, tile| cost.tile(tile.len(), &protocol).map(drop))
+        self.fork(ranges(len, TILE), 1, |cost, tile| cost.tile(tile.len(), &protocol).map(drop))
     }
 }
 
@@ -82,8 +89,16 @@ impl Primitives for Cost {
         self.lanes
     }
 
+    fn distance(&self) -> Distance {
+        self.lane.distance
+    }
+
     fn parallel(&mut self, jobs: Vec<Job<'_>>) -> Result<()> {
-        self.fork(jobs, |cost, job| job(cost))
+        self.fork(jobs, 1, |cost, job| job(cost))
+    }
+
+    fn beside(&mut self, jobs: [Job<'_>; 2]) -> Result<()> {
+        self.fork(jobs, self.lanes - 1, |cost, job| job(cost))
     }
 
     fn multiply(&mut self, x: &Secret, y: &Secret, shift: u32) -> Result<Secret> {
@@ -112,6 +127,10 @@ impl Primitives for Cost {
 
     fn relu(&mut self, x: &Secret, bits: u32, ring: u32) -> Result<Secret> {
         self.tile(x.len(), |lane, len| lane.relu(len, bits, ring))
+    }
+
+    fn relu_into_shares(&mut self, x: &Secret, bits: u32, from: u32, ring: u32) -> Result<Secret> {
+        self.tile(x.len(), |lane, len| lane.relu_into_shares(len, bits, from, ring))
     }
 
     fn widen(&mut self, x: &Secret, from: u32, ring: u32) -> Result<Secret> {
@@ -150,7 +169,7 @@ impl Primitives for Cost {
 
         let mut rng = ChaCha8Rng::seed_from_u64(0);
         let keys: Vec<_> = (0..columns).map(|_| rng.next_u64()).collect();
-        let best = select(groups, |pairs| {
+        let best = select(self.distance(), groups, |pairs| {
             self.across(pairs.len(), |lane, len| {
                 lane.negative(len, bits + index_bits + 1);
                 lane.open(len.div_ceil(64));

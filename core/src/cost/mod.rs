@@ -3,11 +3,11 @@
 //! [`estimate`] gives the arithmetic, traffic and memory of each stage of a detection:
 //!
 //! ```
-//! use malod_core::{cost, detector::{Job, Plan, tiny_detector}};
+//! use malod_core::{Distance::Near, cost, detector::{Job, Plan, tiny_detector}};
 //!
 //! let job = Job { proposals: 30, ..Job::new(64, 96) };
-//! let hidden = cost::estimate(&Plan::new(&tiny_detector(), &job)?, 1)?;
-//! let revealed = cost::estimate(&Plan::new(&tiny_detector(), &Job { reveal_regions: true, ..job })?, 1)?;
+//! let hidden = cost::estimate(&Plan::new(&tiny_detector(), &job)?, 1, Near)?;
+//! let revealed = cost::estimate(&Plan::new(&tiny_detector(), &Job { reveal_regions: true, ..job })?, 1, Near)?;
 //! assert!(revealed.total().bytes < hidden.total().bytes);
 //! # Ok::<(), malod_core::Error>(())
 //! ```
@@ -15,9 +15,9 @@
 //! [`Cost`] is the engine behind it, and prices any other [`ops`](crate::ops):
 //!
 //! ```
-//! use malod_core::{Holder, Secret, cost::Cost, ops};
+//! use malod_core::{Distance, Holder, Secret, cost::Cost, ops};
 //!
-//! let (mut cost, x) = (Cost::new(1), Secret::zeros(Holder::Nobody, &[1000]));
+//! let (mut cost, x) = (Cost::new(1, Distance::Near), Secret::zeros(Holder::Nobody, &[1000]));
 //! ops::multiply(&mut cost, &x, &x, 0)?;
 //! assert_eq!((cost.spent().bytes / 1000, cost.spent().rounds), (48, 1));
 //! # Ok::<(), malod_core::Error>(())
@@ -33,7 +33,7 @@ mod protocols;
 pub use engine::Cost;
 
 use crate::{
-    Holder, Result, Secret,
+    Distance, Holder, Result, Secret,
     detector::{Plan, Stage, run::Run},
     model::Model,
 };
@@ -98,8 +98,8 @@ impl Estimate {
 }
 
 /// What [`detect`](crate::detector::detect) will cost on servers with this many lanes. It needs no weights.
-pub fn estimate(plan: &Plan, lanes: usize) -> Result<Estimate> {
-    let (model, mut cost) = (Model::from_shapes(plan.manifest.clone())?, Cost::new(lanes));
+pub fn estimate(plan: &Plan, lanes: usize, distance: Distance) -> Result<Estimate> {
+    let (model, mut cost) = (Model::from_shapes(plan.manifest.clone())?, Cost::new(lanes, distance));
     let mut run = Run::new(plan, &model, Secret::zeros(Holder::Nobody, &[plan.job.pixels()]))?;
     let (model_memory, order, mut stages) = (memory::model(&plan.manifest), plan.stages(), Vec::new());
     cost.lane.begin_job();

@@ -1,23 +1,20 @@
 //! The rounds of the protocols in [`crate::server`], under the same names, with lengths in place of values.
 
 use super::Spent;
-use crate::server::{
-    compare::Adder,
-    greedy::{BLOCK, STRETCH},
-    keys::{DIGEST, HASH},
+use crate::{
+    Distance,
+    server::{
+        greedy::{BLOCK, STRETCH},
+        keys::{DIGEST, HASH},
+        trade::{Adder, PAIR, PRODUCT, STRADDLING, sums_terms},
+    },
 };
-use alloc::vec::Vec;
-
-/// Messages that turn pair form into shares.
-const PAIR: usize = 2;
-/// Messages for the terms that straddle the pairs.
-const STRADDLING: usize = 4;
-/// Messages that turn all the terms of a product into shares.
-const PRODUCT: usize = 6;
+use malod_kernels::{ROW_BYTES, SUBSETS};
 
 /// What a lane has spent.
 #[derive(Default)]
 pub struct Lane {
+    pub distance: Distance,
     pub spent: Spent,
     /// The most bytes of any round, which the lane's buffers keep.
     pub largest_round: u64,
@@ -56,11 +53,20 @@ impl Lane {
         (0..4).for_each(|_| self.pass(3, len, 8));
     }
 
+    /// Terms of elements that travel in `width` bytes.
+    fn pair_up(&mut self, len: usize, width: usize) {
+        if !sums_terms(len * width) {
+            return self.pass(STRADDLING, len, width);
+        }
+        let voucher = SUBSETS * ROW_BYTES / width.next_power_of_two();
+        self.round((2 * len as u64 + 8 * voucher as u64) * width as u64);
+    }
+
     pub fn finish_product(&mut self, len: usize, shift: u32) {
-        if shift == 0 {
+        if shift == 0 && !self.distance.goes_by_pair_form(8 * len) {
             return self.pass(PRODUCT, len, 8);
         }
-        self.pass(STRADDLING, len, 8);
+        self.pair_up(len, 8);
         self.widen(len, 64 - shift, 64);
     }
 
@@ -75,7 +81,14 @@ impl Lane {
     pub fn relu(&mut self, len: usize, bits: u32, ring: u32) {
         self.negative(len, bits);
         self.pass(2 * PAIR, len, narrowest(ring));
-        self.pass(STRADDLING, len, narrowest(ring));
+        self.pair_up(len, narrowest(ring));
+    }
+
+    pub fn relu_into_shares(&mut self, len: usize, bits: u32, from: u32, ring: u32) {
+        self.negative(len, bits);
+        let tops = if from < ring { jmps(2 * PAIR, len, wire(ring - from)) } else { 0 };
+        self.round(tops + jmps(2 * PAIR, len, wire(ring)));
+        self.pass(PRODUCT, len, wire(ring));
     }
 
     pub fn widen(&mut self, len: usize, from: u32, ring: u32) {
@@ -92,13 +105,17 @@ impl Lane {
     }
 
     fn carry_into_shares(&mut self, len: usize, product_ring: u32, ring: u32) {
+        if self.distance.goes_by_pair_form(len * narrowest(product_ring)) {
+            self.carry_into_pair(len, product_ring);
+            return self.pass(PAIR, len, wire(ring));
+        }
         self.pass(PAIR, len, narrowest(product_ring));
         self.round(jmps(STRADDLING, len, narrowest(product_ring)) + jmps(PAIR, len, wire(ring)));
     }
 
     pub fn carry_into_pair(&mut self, len: usize, product_ring: u32) {
         self.pass(PAIR, len, narrowest(product_ring));
-        self.pass(STRADDLING, len, narrowest(product_ring));
+        self.pair_up(len, narrowest(product_ring));
     }
 
     pub fn negative(&mut self, len: usize, bits: u32) {
@@ -106,19 +123,10 @@ impl Lane {
     }
 
     fn carry(&mut self, len: usize, planes: usize) {
-        let (Adder { digit, tree }, words) = (Adder::for_len(len), len.div_ceil(64));
-        let codes = planes / digit * ((1 << digit) - 1) + (1 << (planes % digit)) - 1;
-        self.pass(PAIR, codes * words, 8);
-        // The messages that share each span's generate or propagate bit.
-        let mut spans: Vec<_> = (0..planes.div_ceil(digit)).map(|_| STRADDLING).collect();
-        while spans.len() > 1 {
-            let merged = if tree { spans.len() / 2 * 2 } else { 2 };
-            // A merge shares both bits of its lower span and one of its higher. The lowest span has only one.
-            let messages = spans[..merged].chunks(2).map(|pair| 2 * pair[0] + pair[1]).sum::<usize>() - spans[0];
-            self.pass(messages, words, 8);
-            spans.splice(..merged, (0..merged / 2).map(|_| PRODUCT));
-        }
-        self.pass(STRADDLING, words, 8);
+        let (adder, words) = (Adder::choose(self.distance, planes, len), len.div_ceil(64));
+        self.pass(PAIR, adder.codes(planes) * words, 8);
+        adder.merges(planes).into_iter().for_each(|messages| self.pass(messages, words, 8));
+        self.pair_up(words, 8);
     }
 
     /// The greedy pass once the overlaps are known. Gives the words in its largest table.
@@ -131,8 +139,8 @@ impl Lane {
             let (blocks, entry) = ((boxes - first).min(STRETCH).div_ceil(BLOCK), count * (words - first / 64));
             (0..BLOCK).flat_map(|member| [(blocks * entry) << member; 2]).for_each(|len| self.pass(PRODUCT, len, 8));
             for _ in 0..blocks {
-                self.round([count * PATTERNS / 64, PATTERNS * entry, entry].map(|len| jmps(PAIR, len, 8)).iter().sum());
-                (0..2).for_each(|_| self.pass(STRADDLING, entry, 8));
+                self.pass(2 * PAIR, 2 * PATTERNS * entry, 8);
+                self.pair_up(entry, 8);
             }
         }
         self.integers(groups.iter().sum());

@@ -1,7 +1,11 @@
 //! From the box head's outputs to the result, and from the opened result to detections.
 
 use super::{Job, Plan, table};
-use crate::{Engine, Result, Secret, fixed, model::Manifest, ops};
+use crate::{
+    Engine, Result, Secret, fixed,
+    model::Manifest,
+    ops::{self, tiles::both},
+};
 use alloc::vec::Vec;
 
 /// The result's rows: score, label, x1, y1, x2, y2.
@@ -61,9 +65,8 @@ impl Plan {
         let all = score_candidates(engine, inputs)?;
         let best = table::best(engine, &all, count, SCORE_BITS)?;
         let (scores, labels) = (table::row(&best, 0), table::row(&best, 9));
-        let boxes = self.decode(engine, &best, OFFSET_WEIGHTS)?;
-
-        let likely = self.likely(engine, &scores)?;
+        let (boxes, likely) =
+            both(engine, |engine| self.decode(engine, &best, OFFSET_WEIGHTS), |engine| self.likely(engine, &scores))?;
         let large = ops::large_enough(engine, &boxes, MIN_SIDE)?;
         let valid = ops::multiply(engine, &likely, &large, 0)?;
         let flags = ops::nms_by_class(engine, &boxes, &labels, &valid, self.manifest.detection_iou)?;

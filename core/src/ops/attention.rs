@@ -1,17 +1,18 @@
 //! Multi-head attention.
 //!
-//! Nearly all its cost is the softmax, which differs from [`softmax`](super::softmax) in three ways. The scores stay
+//! Nearly all its cost is the softmax, which differs from [`softmax`](super::softmax) in four ways. The scores stay
 //! in pair form in a narrow ring until they are clamped. Each row's peak is found to within a half, which is near
-//! enough to keep the exponential in its domain. And the sums divide the few outputs, not the many weights.
+//! enough to keep the exponential in its domain. That is found by squaring, which sends far less than
+//! [`exp`](super::exp). And the sums divide the few outputs, not the many weights.
 
-use super::basic::{check_operands, check_within, multiply, truncate};
+use super::basic::{check_operands, check_within, multiply, rectify, truncate};
 use super::layers::{MAX_BITS, narrow_ring, product};
-use super::maths::{EXP_DOMAIN, NEWTON_FRACTION, exp_by_squaring, invert, row_maxima};
+use super::maths::{NEWTON_FRACTION, invert, row_maxima};
 use super::tiles::{TILE, fill, pair_holder, runs, split};
 use crate::{
     Engine, Result, Secret,
     error::ensure,
-    fixed::{FRACTION, encode},
+    fixed::{FRACTION, encode, encode_with},
     weights::Weights,
 };
 use alloc::vec::Vec;
@@ -23,8 +24,8 @@ const WEIGHT_FRACTION: u32 = 22;
 /// Peaks are found without the scores' lowest bits, in units of a half.
 const COARSE_SHIFT: u32 = FRACTION - 1;
 
-/// A weight needs only a small absolute error, and these leave it below 2^-17.
-const SQUARINGS: u32 = 4;
+/// A score further below its peak counts as this far: its weight is under one unit.
+const LOWEST_GAP: f64 = -16.0;
 
 /// softmax(q k^T) v for each head, from `[m, width]` queries and `[n, width]` keys and values, as `[m, width]`.
 ///
@@ -130,14 +131,32 @@ fn score_ring(bits: u32) -> u32 {
 
 /// Shares of e^(score - peak), from rows of `n` scores in pair form. A peak is within a half of its row's largest.
 fn weigh(engine: &mut dyn Engine, scores: Secret, n: usize, bits: u32) -> Result<Secret> {
-    let (ring, gap_bits, low) = (score_ring(bits), bits + 2, encode(EXP_DOMAIN[0]));
+    let (ring, gap_bits, low) = (score_ring(bits), bits + 2, encode(LOWEST_GAP));
     let peaks = row_maxima(scores.clone().coarsen(COARSE_SHIFT), n, |gaps| {
         engine.relu(gaps, gap_bits - COARSE_SHIFT, ring - COARSE_SHIFT)?.reshape(gaps.shape())
     })?;
     let floors = peaks.times(1 << COARSE_SHIFT).add_public(|_| low);
     let floors = floors.gather(scores.shape(), |index| index / n)?;
     // The domain's span of 16 alone takes 22 bits.
-    let heights = engine.relu(&scores.minus(&floors)?, gap_bits.max(FRACTION + 6), ring)?;
-    let gaps = engine.widen(&heights, ring, 64)?.add_public(|_| low);
-    exp_by_squaring(engine, &gaps, SQUARINGS, WEIGHT_FRACTION)
+    let gaps = rectify(engine, &scores.minus(&floors)?, gap_bits.max(FRACTION + 6), ring, 64)?.add_public(|_| low);
+    exp_by_squaring(engine, gaps)
+}
+
+/// Weights e^x, to within 2^-17, for x from [`LOWEST_GAP`] to 1: Taylor's series of degree 4 at y = x / 16, squared
+/// four times.
+fn exp_by_squaring(engine: &mut dyn Engine, x: Secret) -> Result<Secret> {
+    const SQUARINGS: u32 = 4;
+    const INNER: u32 = 23;
+    const COEFFICIENT_FRACTION: u32 = 15;
+    let y = x.times(1 << (INNER - FRACTION - SQUARINGS));
+    let square = multiply(engine, &y, &y, INNER)?;
+    // 1 + y + (12 + 4y + y^2) y^2 / 24
+    let factor = y.clone().times(4).plus(&square)?.add_public(|_| 12 << INNER);
+    let scaled = square.times(encode_with(1.0 / 24.0, COEFFICIENT_FRACTION) as i64);
+    let tail = multiply(engine, &factor, &scaled, INNER + COEFFICIENT_FRACTION)?;
+    let mut power = tail.plus(&y)?.add_public(|_| 1 << INNER);
+    for _ in 1..SQUARINGS {
+        power = multiply(engine, &power, &power, INNER)?;
+    }
+    multiply(engine, &power, &power, 2 * INNER - WEIGHT_FRACTION)
 }

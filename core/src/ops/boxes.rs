@@ -2,9 +2,11 @@
 
 use super::{
     basic::{check_operands, clamp_each},
-    is_negative,
-    maths::exp_unclamped,
-    multiply, truncate,
+    clamp,
+    exp::exp_capped,
+    is_negative, multiply,
+    tiles::both,
+    truncate,
 };
 use crate::{
     Engine, Result, Secret,
@@ -41,7 +43,7 @@ pub fn encode_coordinate(pixels: f64) -> u64 {
 ///
 /// - Range: anchors with sides up to [`MAX_SIDE`], offsets of 40 bits, weights from 1 to 16.
 /// - Error: that of [`exp`](super::exp) on the sides. The centre is within 2^-15 (1 + |dx|) widths and one unit in the last place.
-/// - Cost: four truncations, clamps and products, and two exponentials, a box.
+/// - Cost: four truncations and products, two clamps and two exponentials a box.
 /// - Opens: nothing.
 #[doc(alias = "SBBDec")]
 pub fn decode_boxes(engine: &mut dyn Engine, anchors: &Secret, offsets: &Secret, weights: [f64; 4]) -> Result<Secret> {
@@ -54,11 +56,15 @@ pub fn decode_boxes(engine: &mut dyn Engine, anchors: &Secret, offsets: &Secret,
         [1.0, 1.0, 1.0, 1.0] => offsets.clone(),
         _ => truncate(engine, &offsets.clone().times_public(|i| inverses[i / n]), WEIGHT_FRACTION)?,
     };
-    let bounds = [[-1024.0, 1024.0], [-16.0, libm::log(1000.0 / 16.0)]].map(|bounds| bounds.map(encode));
-    let [moves, growths] = halves(&clamp_each(engine, &offsets, |i| bounds[i / (2 * n)], WIDE_BITS)?);
+    let [moves, growths] = halves(&offsets);
+    let (growths, moves) = both(
+        engine,
+        |engine| exp_capped(engine, &growths, libm::log(1000.0 / 16.0), FRACTION),
+        |engine| clamp(engine, &moves, encode(-1024.0), encode(1024.0), WIDE_BITS),
+    )?;
 
     // In half sides: how far the new centre is from the anchor's corner, and the new corners from that centre.
-    let factors = Secret::concat(&[&moves.times(2).add_public(|_| ONE), &exp_unclamped(engine, &growths, FRACTION)?])?;
+    let factors = Secret::concat(&[&moves.times(2).add_public(|_| ONE), &growths])?;
     let sides = sides(anchors)?;
     let [shifts, radii] = halves(&multiply(engine, &factors, &Secret::concat(&[&sides, &sides])?, FRACTION + 1)?);
     let centres = anchors.slice(0..2 * n).plus(&shifts)?;

@@ -3,6 +3,7 @@
 //! [`product`] leaves its result in pair form, in a ring only as wide as the values. Residuals are added there for
 //! free. [`activate`] pools and rectifies in that ring, and widens last.
 
+use super::basic::rectify;
 use super::tiles::{TILE, fill, pair_holder, ranges, runs, split};
 use crate::{Engine, Result, Secret, engine::Tile, fixed::FRACTION, weights::Weights};
 use alloc::vec::Vec;
@@ -157,6 +158,9 @@ impl Activation {
             false if narrow < self.ring => engine.widen_pair(&x, narrow, self.ring),
             false => Ok(x),
         };
+        if self.relu && self.shares {
+            return rectify(engine, &x, self.bits, narrow, self.ring);
+        }
         if self.relu {
             let positive = engine.relu(&x, self.bits, narrow)?;
             return widen(engine, positive);

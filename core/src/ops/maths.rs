@@ -1,22 +1,17 @@
-//! Rounding, the exponential, the reciprocal, and what is built from them.
+//! Rounding, the reciprocal, and what is built from it and the exponential.
 
-use super::basic::{check_operands, check_within, clamp, is_negative, low_bits, multiply, relu, select};
+use super::basic::{check_operands, check_within, is_negative, low_bits, multiply, relu, select};
+use super::exp::{INPUT_BITS, exp_capped};
 use super::tiles::runs;
 use crate::{
     Engine, Result, Secret,
     error::ensure,
-    fixed::{FRACTION, ONE, encode, encode_with},
+    fixed::{FRACTION, ONE, encode_with},
 };
 use alloc::vec::Vec;
 
-/// The width of the inputs of [`exp`], [`sigmoid`] and [`softmax`].
-const INPUT_BITS: u32 = 40;
-
-/// Fraction bits inside the exponential: the most at which e^10 still fits a product.
+/// Fraction bits of the powers in [`sigmoid`] and [`softmax`].
 const EXP_FRACTION: u32 = 23;
-
-/// The exponential's domain. e^-16 is one unit at [`EXP_FRACTION`].
-pub(super) const EXP_DOMAIN: [f64; 2] = [-16.0, 10.0];
 
 /// Fraction bits inside Newton's iteration.
 pub(super) const NEWTON_FRACTION: u32 = 29;
@@ -48,19 +43,6 @@ pub fn ceil(engine: &mut dyn Engine, x: &Secret) -> Result<Secret> {
     floor(engine, &x.clone().add_public(|_| ONE - 1))
 }
 
-/// e^min(x, 10).
-///
-/// - Range: |x| < 2^23.
-/// - Error: 2^-12 of the result, plus 2^-15.
-/// - Cost: one [`clamp`] and eight [`multiply`] a value.
-/// - Opens: nothing.
-#[doc(alias = "SNE")]
-pub fn exp(engine: &mut dyn Engine, x: &Secret) -> Result<Secret> {
-    let [low, high] = EXP_DOMAIN.map(encode);
-    let clamped = clamp(engine, x, low, high, INPUT_BITS + 1)?;
-    exp_unclamped(engine, &clamped, FRACTION)
-}
-
 /// 1 / x.
 ///
 /// - Range: 2^-16 <= x < 2^15.
@@ -75,13 +57,13 @@ pub fn reciprocal(engine: &mut dyn Engine, x: &Secret) -> Result<Secret> {
 ///
 /// - Range: |x| < 2^23.
 /// - Error: 2^-14.
-/// - Cost: two comparisons and 18 [`multiply`] a value.
+/// - Cost: 19 comparisons in the rounds of two, and 14 [`multiply`] a value.
 /// - Opens: nothing.
 #[doc(alias = "SSigmoid")]
 pub fn sigmoid(engine: &mut dyn Engine, x: &Secret) -> Result<Secret> {
     let negative = is_negative(engine, x, INPUT_BITS)?;
     let minus_magnitude = select(engine, &negative, x, &x.clone().times(-1))?;
-    let denominator = decay(engine, minus_magnitude)?.add_public(|_| 1 << EXP_FRACTION);
+    let denominator = exp_capped(engine, &minus_magnitude, 0.0, EXP_FRACTION)?.add_public(|_| 1 << EXP_FRACTION);
     let upper = invert(engine, &denominator, [EXP_FRACTION, EXP_FRACTION + 1], EXP_FRACTION + FRACTION)?;
     select(engine, &negative, &upper.clone().times(-1).add_public(|_| ONE), &upper)
 }
@@ -90,7 +72,7 @@ pub fn sigmoid(engine: &mut dyn Engine, x: &Secret) -> Result<Secret> {
 ///
 /// - Range: |x| < 2^23, in rows of n values, from 1 to 2^16.
 /// - Error: 2^-14 + n * 2^-22, plus one unit in the last place.
-/// - Cost: two [`relu`] and nine [`multiply`] a value, and about one [`reciprocal`] a row.
+/// - Cost: one [`relu`], 18 [`is_negative`] and five [`multiply`] a value, and about one [`reciprocal`] a row.
 /// - Opens: nothing.
 ///
 /// ```
@@ -109,41 +91,11 @@ pub fn softmax(engine: &mut dyn Engine, x: &Secret, fraction: u32) -> Result<Sec
 
     let peaks = row_maxima(x.clone(), width, |gaps| relu(engine, gaps, INPUT_BITS + 1))?;
     let below_peak = x.clone().minus(&along_rows(peaks)?)?;
-    let powers = decay(engine, below_peak)?;
+    let powers = exp_capped(engine, &below_peak, 0.0, EXP_FRACTION)?;
     let sums = row_sums(&powers, width);
     let octaves = [EXP_FRACTION, EXP_FRACTION + width.ilog2() + 1];
     let scales = invert(engine, &sums, octaves, EXP_FRACTION + NEWTON_FRACTION)?;
     multiply(engine, &powers, &along_rows(scales)?, EXP_FRACTION + NEWTON_FRACTION - fraction)
-}
-
-/// e^x with `fraction` fraction bits, for x in [`EXP_DOMAIN`].
-pub(crate) fn exp_unclamped(engine: &mut dyn Engine, x: &Secret, fraction: u32) -> Result<Secret> {
-    exp_by_squaring(engine, x, 6, fraction)
-}
-
-/// Taylor's series of degree 4 at y = x / 2^`squarings`, squared so many times. It needs x in [`EXP_DOMAIN`],
-/// 4 to 6 squarings, and with fewer than 6, x <= 1.
-pub(super) fn exp_by_squaring(engine: &mut dyn Engine, x: &Secret, squarings: u32, fraction: u32) -> Result<Secret> {
-    // Each squaring quarters y^2, which leaves two more bits of the product below for its coefficient.
-    let coefficient_fraction = 2 * squarings + 7;
-    let y = x.clone().times(1 << (EXP_FRACTION - FRACTION - squarings));
-    let square = multiply(engine, &y, &y, EXP_FRACTION)?;
-    // 1 + y + (12 + 4y + y^2) y^2 / 24
-    let factor = y.clone().times(4).plus(&square)?.add_public(|_| 12 << EXP_FRACTION);
-    let scaled = square.times(encode_with(1.0 / 24.0, coefficient_fraction) as i64);
-    let tail = multiply(engine, &factor, &scaled, EXP_FRACTION + coefficient_fraction)?;
-    let mut power = tail.plus(&y)?.add_public(|_| 1 << EXP_FRACTION);
-    for _ in 1..squarings {
-        power = multiply(engine, &power, &power, EXP_FRACTION)?;
-    }
-    multiply(engine, &power, &power, 2 * EXP_FRACTION - fraction)
-}
-
-/// e^x with [`EXP_FRACTION`] fraction bits, for x <= 0.
-fn decay(engine: &mut dyn Engine, x: Secret) -> Result<Secret> {
-    let low = encode(EXP_DOMAIN[0]);
-    let clamped = relu(engine, &x.add_public(|_| low.wrapping_neg()), INPUT_BITS + 1)?.add_public(|_| low);
-    exp_unclamped(engine, &clamped, EXP_FRACTION)
 }
 
 /// 2^`scale` / x, for integers x from 2^`low` to 2^`high`, at most 31 octaves apart.

@@ -1,6 +1,6 @@
 //! Cuts large tensors into tiles, so that lanes share the work and no message is the size of a layer.
 
-use crate::{Engine, Holder, Result, Secret, engine::Job};
+use crate::{Distance, Engine, Error, Holder, Result, Secret, engine::Job};
 use alloc::{boxed::Box, vec::Vec};
 use core::ops::Range;
 
@@ -67,6 +67,23 @@ pub(crate) fn elementwise(
     let tiles = split(engine.lanes(), shape.iter().product(), 1, TILE).map(|range| (range.clone(), range.len()));
     let holder = engine.holder();
     fill(engine, holder, shape, tiles, work)
+}
+
+/// The results of two independent computations. Far servers run them in the same rounds, the `small` one on one lane.
+pub(crate) fn both<A: Send, B: Send>(
+    engine: &mut dyn Engine,
+    large: impl FnOnce(&mut dyn Engine) -> Result<A> + Send,
+    small: impl FnOnce(&mut dyn Engine) -> Result<B> + Send,
+) -> Result<(A, B)> {
+    if engine.distance() == Distance::Near || engine.lanes() == 1 {
+        return Ok((large(engine)?, small(engine)?));
+    }
+    let (mut first, mut second) = (None, None);
+    engine.beside([
+        Box::new(|engine| large(engine).map(|result| first = Some(result))),
+        Box::new(|engine| small(engine).map(|result| second = Some(result))),
+    ])?;
+    first.zip(second).ok_or(Error::Aborted)
 }
 
 /// The holder of this engine's pair form.

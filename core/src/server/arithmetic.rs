@@ -1,7 +1,7 @@
 //! Selection, widening and truncation, from pair form. Each runs in the narrowest word that holds its ring.
 
 use super::{
-    jmp::Lane,
+    jmp::{Lane, Round, Verified},
     ring::{Ring, Shares, Terms, low_mask, slices},
 };
 use crate::{Message, Result};
@@ -51,6 +51,29 @@ impl Carried {
     }
 }
 
+impl Round<'_> {
+    /// Shares the factors of (s XOR t)(A + B) = sA + tB + t * A(1 - 2s) + s * B(1 - 2t). Once the round is verified,
+    /// the result gives that product's terms.
+    fn selection<R: Ring>(
+        &mut self,
+        bit: Vec<R>,
+        half: &[u64],
+        ring: u32,
+    ) -> impl FnOnce(&Verified) -> Terms<R> + use<R> {
+        let mut signed = map([half], |[value]| R::narrow(value));
+        let kept = map([&bit[..], &signed], |[bit, value]| bit.mul(value));
+        update(&mut signed, [&kept[..]], |value, [kept]| value.sub(kept).sub(kept));
+        let pending = [bit, signed].map(|half| self.reshare(Terms::pair(half), ring));
+        move |verified| {
+            let [bit, signed] = pending.map(|shares| shares.complete(verified));
+            let cross = |own: usize| {
+                map([&bit[own][..], &signed[0], &signed[own], &bit[0]], |[s, b, a, t]: [R; 4]| s.mul(b).add(a.mul(t)))
+            };
+            Terms([kept, cross(2), cross(1)])
+        }
+    }
+}
+
 impl Lane {
     /// Whether this server's pair holds B, the half that public values are added to.
     pub fn adds_public(&self) -> bool {
@@ -64,30 +87,47 @@ impl Lane {
 
     /// max(x, 0), in pair form.
     pub fn relu(&mut self, half: &[u64], bits: u32, ring: u32) -> Result<Vec<u64>> {
-        let mut keep = self.negative(half, bits)?;
-        if self.adds_public() {
-            keep.iter_mut().for_each(|word| *word = !*word);
-        }
+        let keep = self.not_negative(half, bits)?;
         in_narrowest!(ring, self.select(&keep, half, ring))
     }
 
-    /// (s XOR t)(A + B) = sA + tB + t * A(1 - 2s) + s * B(1 - 2t).
     fn select<R: Ring + From<bool>>(&mut self, plane: &[u64], half: &[u64], ring: u32) -> Result<Vec<u64>> {
-        let bit = from_plane::<R>(plane, half.len());
-        let mut signed = map([half], |[value]| R::narrow(value));
-        let kept = map([&bit[..], &signed], |[bit, value]| bit.mul(value));
-        update(&mut signed, [&kept[..]], |value, [kept]| value.sub(kept).sub(kept));
-
         let mut round = self.round(Message::Share);
-        let pending = [bit, signed].map(|half| round.reshare(Terms::pair(half), ring));
-        let verified = round.finish()?;
-        let [bit, signed] = pending.map(|shares| shares.complete(&verified));
+        let selection = round.selection(from_plane::<R>(plane, half.len()), half, ring);
+        let terms = selection(&round.finish()?);
+        Ok(map([&self.pair_up(Message::Pair, terms, ring)?[..]], |[value]| value.word()))
+    }
 
-        let cross = |own: usize| {
-            map([&bit[own][..], &signed[0], &signed[own], &bit[0]], |[s, b, a, t]: [R; 4]| s.mul(b).add(a.mul(t)))
-        };
-        let selected = self.pair_up(Message::Pair, Terms([kept, cross(2), cross(1)]), ring)?;
-        Ok(map([&selected[..]], |[value]| value.word()))
+    /// Shares of max(x, 0) in `ring`, from x in `from`: [`Self::relu`] and widening, in the rounds of the first.
+    ///
+    /// Where it is kept, x is the widened halves plus 2^from ab, of their top bits a and b. The kept product is
+    /// (s XOR t) ab = sa (b - tb) + (a - sa) tb.
+    pub fn relu_into_shares(&mut self, half: &[u64], bits: u32, from: u32, ring: u32) -> Result<Shares<u64>> {
+        let keep = from_plane::<u64>(&self.not_negative(half, bits)?, half.len());
+        let mut round = self.round(Message::Share);
+        let carried = (from < ring).then(|| Carried::widened(half, from, ring));
+        let tops = carried.as_ref().map(|carried| {
+            let tops = map([&carried.bits[..]], |[top]| u64::from(top));
+            let halves = [0, 1].map(|flip| map([&tops[..], &keep], |[top, keep]| top & (keep ^ flip)));
+            halves.map(|half| round.reshare(Terms::pair(half), ring - from))
+        });
+        let selection = round.selection(keep, carried.as_ref().map_or(half, |carried| &carried.half), ring);
+        let verified = round.finish()?;
+        let mut terms = selection(&verified);
+        if let Some(tops) = tops {
+            let [kept, dropped] = tops.map(|shares| shares.complete(&verified));
+            let both = Terms::cross(slices(&kept), slices(&dropped)).plus_cross(slices(&dropped), slices(&kept));
+            (1..3).for_each(|term| add_times(&mut terms.0[term], &both.0[term], 1 << from));
+        }
+        self.reshare(Message::Product, terms, ring)
+    }
+
+    fn not_negative(&mut self, half: &[u64], bits: u32) -> Result<Vec<u64>> {
+        let mut plane = self.negative(half, bits)?;
+        if self.adds_public() {
+            plane.iter_mut().for_each(|word| *word = !*word);
+        }
+        Ok(plane)
     }
 
     /// Shares of x / 2^shift, rounded up or down at random, without bias. Offset to be positive, x cannot wrap.
@@ -118,7 +158,7 @@ impl Lane {
         self.carry_into_shares(Carried::plus_bits(alloc::vec![0; len], plane, 1))
     }
 
-    /// Two rounds: the bits become shares; then their product does, and the value with it.
+    /// The bits become shares; then their product does, and the value with it. Two rounds, or three by pair form.
     pub fn carry_into_shares(&mut self, carried: Carried) -> Result<Shares<u64>> {
         in_narrowest!(carried.product_ring(), self.carry_into_shares_in(carried))
     }
@@ -129,6 +169,10 @@ impl Lane {
     }
 
     fn carry_into_shares_in<R: Ring>(&mut self, carried: Carried) -> Result<Shares<u64>> {
+        if self.distance.goes_by_pair_form(carried.half.len() * R::wire(carried.product_ring())) {
+            let (ring, half) = (carried.ring, self.carry_into_pair_in::<R>(carried)?);
+            return self.share(half, ring);
+        }
         let (terms, ring, factor) = (self.product_of_bits::<R>(&carried)?, carried.product_ring(), carried.factor);
         let mut round = self.round(Message::Product);
         let (both, value) = (round.reshare(terms, ring), round.reshare(Terms::pair(carried.half), carried.ring));

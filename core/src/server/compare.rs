@@ -2,32 +2,17 @@
 //!
 //! Each pair shares its digits in thermometer code, T_k = [digit >= k]. Whether two digits generate or propagate a
 //! carry is then a sum of products of one pair's code by the other's, so a digit of three bits takes one round and
-//! costs what ripple carry would: eight bits of traffic a bit.
+//! costs what ripple carry would: eight bits of traffic a bit. Short tensors take longer digits, and so fewer rounds.
 
 use super::{
     jmp::Lane,
     ring::{Bits, Shares, Terms, accumulate, slices},
+    trade::Adder,
 };
 use crate::{Message, Result};
 use alloc::{vec, vec::Vec};
 use bytemuck::cast_vec;
 use malod_kernels::{map, to_planes, update};
-
-/// How an adder trades traffic for rounds.
-#[derive(Clone, Copy)]
-pub struct Adder {
-    /// Bits in each digit but the lowest, which takes what is left.
-    pub digit: usize,
-    /// Whether all neighbouring spans merge in a round, or only the lowest two.
-    pub tree: bool,
-}
-
-impl Adder {
-    /// Small tensors wait on rounds, large ones on bytes.
-    pub fn for_len(len: usize) -> Self {
-        Self { digit: if len <= 1 << 16 { 4 } else { 3 }, tree: len <= 1 << 17 }
-    }
-}
 
 /// Neighbouring digits.
 struct Span {
@@ -48,7 +33,7 @@ impl Lane {
 
     /// The carry out of the sum of the two pairs' bit planes, lowest first, in Boolean pair form.
     pub fn carry(&mut self, planes: &[Vec<u64>], len: usize) -> Result<Vec<u64>> {
-        let (adder, words) = (Adder::for_len(len), len.div_ceil(64));
+        let (adder, words) = (Adder::choose(self.distance, planes.len(), len), len.div_ceil(64));
         let digits = planes.rchunks(adder.digit).rev();
         let codes: Vec<_> = digits.clone().flat_map(thermometer).collect();
         let codes = self.reshare(Message::Digits, Terms::pair(cast_vec(codes.concat())), 64)?;
@@ -60,8 +45,9 @@ impl Lane {
             let code = |k: usize| slices(&codes).map(|part| &part[(first + k - 1) * words..][..words]);
             // The sum of A's T_k times B's T_l over all k + l in `sums`.
             let convolution = |sums: [usize; 2]| {
-                let pairs = (1..=max).flat_map(|k| (1..=max).map(move |l| (k, l)));
-                let mut pairs = pairs.filter(|(k, l)| sums.contains(&(k + l))).map(|(k, l)| (code(k), code(l)));
+                let pairs =
+                    sums.into_iter().flat_map(|sum| ((sum - max).max(1)..sum.min(max + 1)).map(move |k| (k, sum - k)));
+                let mut pairs = pairs.map(|(k, l)| (code(k), code(l)));
                 let (own, other) = pairs.next().expect("some digits have such a sum");
                 pairs.fold(Terms::cross(own, other), |sum, (own, other)| sum.plus_cross(own, other))
             };

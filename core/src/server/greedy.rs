@@ -2,12 +2,12 @@
 //!
 //! For each block of eight boxes and each of the 256 ways in which they may still be alive, a table holds which
 //! boxes the block would spare. Tables do not depend on one another, so only choosing an entry is sequential:
-//! three rounds a block.
+//! two rounds a block.
 
 use super::{
     Server,
     jmp::Lane,
-    ring::{Bits, Shares, Terms, accumulate, half, slices},
+    ring::{Bits, Ring, Shares, Terms, accumulate, half, slices},
 };
 use crate::{Message, Result, Secret, ServerId};
 use alloc::{vec, vec::Vec};
@@ -95,32 +95,35 @@ impl Lane {
 
     /// Looks up a block's entry by the boxes of it that are alive, and keeps alive only whom that spares.
     ///
-    /// The index s XOR t and the tables are in pair form. The pair that holds s shares its half of the entries at
-    /// s XOR p for every p, and the other shares whether p is t; and the same the other way round.
+    /// The index s XOR t, the tables and the set alive, a XOR b, are in pair form. Let the pair that holds s and a have
+    /// E, its half of the entry at s XOR p, and the other pair c, whether p is t. The result is the sum over all p of
+    /// c E (a XOR b) = c (E a) XOR (c b) E, and of the same the other way round: products of one pair's by the other's.
     fn resolve(&mut self, stretch: &Stretch, block: usize, tables: &[Bits], alive: &mut [Bits]) -> Result<()> {
-        const SET: usize = PATTERNS / 64;
         let (&Stretch { first, blocks, count, words, skipped }, width) = (stretch, stretch.width());
         let (entry, lead) = (count * width, first + block * BLOCK);
         let own = |group: usize| (alive[group * words + lead / 64].0 >> (lead % 64)) as usize % PATTERNS;
         let place = |i: usize| i / width * words + skipped + i % width;
-        let chosen = (0..count * SET).map(|i| Bits(u64::from(own(i / SET) / 64 == i % SET) << (own(i / SET) % 64)));
-        let entries = (0..PATTERNS * entry)
-            .map(|i| tables[(((i / entry) ^ own(i % entry / width)) * blocks + block) * entry + i % entry]);
-        let halves = [chosen.collect(), entries.collect(), (0..entry).map(|i| alive[place(i)]).collect()];
+        let cells = || (0..PATTERNS).flat_map(|pattern| (0..entry).map(move |i| (pattern, i)));
+        let chosen = || cells().map(|(pattern, i)| (Bits(u64::from(pattern == own(i / width)).wrapping_neg()), i));
+        let entries =
+            || cells().map(|(pattern, i)| (tables[((pattern ^ own(i / width)) * blocks + block) * entry + i], i));
+        let (whole, living) = (|(bits, _): (Bits, usize)| bits, |(bits, i): (Bits, usize)| bits.mul(alive[place(i)]));
+        let halves = [
+            chosen().map(whole).chain(chosen().map(living)).collect(),
+            entries().map(living).chain(entries().map(whole)).collect(),
+        ];
         let mut round = self.round(Message::Digits);
         let pending = halves.map(|half| round.reshare(Terms::pair(half), 64));
         let verified = round.finish()?;
-        let [chosen, entries, before] = pending.map(|shares| shares.complete(&verified));
+        let [chosen, entries] = pending.map(|shares| shares.complete(&verified));
 
-        let chosen = build(PATTERNS * entry, |slot, i| spread(&chosen[slot][i % entry / width * SET..], i / entry));
         let (chosen, entries) = (slices(&chosen), slices(&entries));
-        let spared = Terms::cross(chosen, entries).plus_cross(entries, chosen).0.map(|term| {
+        let after = Terms::cross(chosen, entries).plus_cross(entries, chosen).0.map(|term| {
             let mut sum = Vec::new();
             term.chunks(entry).for_each(|pattern| accumulate(&mut sum, pattern.to_vec()));
             sum
         });
-        let spared = self.reshare(Message::And, Terms(spared), 64)?;
-        let after = self.pair_up(Message::And, Terms::product(slices(&before), slices(&spared)), 64)?;
+        let after = self.pair_up(Message::And, Terms(after), 64)?;
         after.into_iter().enumerate().for_each(|(i, word)| alive[place(i)] = word);
         Ok(())
     }

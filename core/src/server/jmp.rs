@@ -8,7 +8,7 @@ use super::{
     keys::{self, DIGEST, Hash, Keys},
     ring::{Ring, accumulate},
 };
-use crate::{Error, Link, Message, Result, ServerId};
+use crate::{Distance, Error, Link, Message, Result, ServerId};
 use alloc::{boxed::Box, sync::Arc, vec, vec::Vec};
 use bytemuck::{cast, cast_slice, cast_vec};
 use core::{
@@ -21,6 +21,7 @@ use malod_kernels::{map, pack, unpack, update};
 /// One thread's share of a server: its own link, keys and buffers.
 pub struct Lane {
     pub id: ServerId,
+    pub distance: Distance,
     /// Boxed, so that moving a lane leaves no copy behind.
     pub keys: Box<Keys>,
     pub traffic: Traffic,
@@ -35,9 +36,15 @@ pub struct Lane {
 }
 
 impl Lane {
-    pub fn new(id: ServerId, keys: Box<Keys>, link: Box<dyn Link>, failed: Arc<AtomicBool>) -> Self {
+    pub fn new(
+        id: ServerId,
+        distance: Distance,
+        keys: Box<Keys>,
+        link: Box<dyn Link>,
+        failed: Arc<AtomicBool>,
+    ) -> Self {
         let (traffic, outbox, inbox, scratch) = Default::default();
-        Self { id, keys, link: Some(link), failed, traffic, swapped: false, outbox, inbox, scratch }
+        Self { id, distance, keys, link: Some(link), failed, traffic, swapped: false, outbox, inbox, scratch }
     }
 
     pub fn round(&mut self, kind: Message) -> Round<'_> {
@@ -131,21 +138,22 @@ impl<'a> Round<'a> {
         self.finish_and(|_| Ok(()))
     }
 
-    /// A round in which each server passes `message` to its mate and gets `len` words back, under a linear check.
+    /// A round in which each server passes `message` to its mate and gets `len` elements back, under a linear check.
     ///
     /// `vouchers`, which may be empty, are for the servers 2 and 3 away. `accept` gets the mate's message and the sum
-    /// of its vouchers.
-    pub fn pass_to_mates(
+    /// of its vouchers. All elements travel in `width` bytes.
+    pub fn pass_to_mates<R: Ring>(
         mut self,
-        message: &[u64],
+        message: &[R],
         len: usize,
-        [near, far]: [&[u64]; 2],
-        accept: impl FnOnce(&[u64], Vec<u64>) -> bool,
-    ) -> Result<Vec<u64>> {
+        [near, far]: [&[R]; 2],
+        width: usize,
+        accept: impl FnOnce(&[R], Vec<R>) -> bool,
+    ) -> Result<Vec<R>> {
         let (id, kind) = (self.lane.id, self.kind);
-        let tickets = [(1, message, len), (2, near, near.len()), (3, far, far.len())].map(|(offset, words, len)| {
-            self.send(id ^ offset, words, size_of::<u64>());
-            self.expect(id ^ offset, len, size_of::<u64>())
+        let tickets = [(1, message, len), (2, near, near.len()), (3, far, far.len())].map(|(offset, value, len)| {
+            self.send(id ^ offset, value, width);
+            self.expect(id ^ offset, len, width)
         });
         let (mut received, mut vouched) = (Vec::new(), Vec::new());
         self.finish_and(|lane| {

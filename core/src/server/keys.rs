@@ -7,8 +7,9 @@ use aes::{
     cipher::{BlockCipherEncrypt, KeyInit},
 };
 use alloc::vec::Vec;
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::{cast_slice, cast_slice_mut, from_bytes};
 use core::{array, ops::Range};
+use malod_kernels::{NhKey, nh};
 use polyval::{Polyval, universal_hash::UniversalHash};
 use rand_core::CryptoRng;
 use sha3::{Digest, Sha3_256};
@@ -115,6 +116,8 @@ pub struct Keys {
     id: ServerId,
     ciphers: [Aes128; 3],
     hashes: [Polyval; 3],
+    /// The words of an [`NhKey`] for each.
+    compressors: [Zeroizing<Vec<u64>>; 3],
     /// Advances alike at all four servers, so that no two masks share a counter block.
     draws: u64,
 }
@@ -124,12 +127,17 @@ impl Keys {
         let keys =
             Zeroizing::new(job_keys.each_ref().map(|key| hash(&[b"malod lane", key, &(lane as u64).to_le_bytes()])));
         let halves = |slot: usize| keys[slot].as_chunks::<16>().0;
-        Self {
+        let mut keys = Self {
             id,
             ciphers: array::from_fn(|slot| Aes128::new((&halves(slot)[0]).into())),
             hashes: array::from_fn(|slot| Polyval::new((&halves(slot)[1]).into())),
-            draws: 0,
+            compressors: Default::default(),
+            draws: 1,
+        };
+        for slot in 0..3 {
+            *keys.compressors[slot] = keys.expand(Some(Mask { slot, draw: 1 }), size_of::<NhKey>() / 8);
         }
+        keys
     }
 
     /// Names the next mask under `key`. All four servers must ask; the one that lacks the key gets none.
@@ -164,11 +172,13 @@ impl Keys {
         self.expand(mask, len)
     }
 
-    /// POLYVAL of a message from `sender`, under the key that it lacks. It never sees such a digest, and the
-    /// length is public, so the key serves for the whole job.
+    /// The digest of a message from `sender`, under the key that it lacks: NH of each whole block, then POLYVAL. The
+    /// sender never sees such a digest, and the length is public, so the key serves for the whole job.
     pub fn digest(&self, sender: ServerId, message: &[u8]) -> [u8; DIGEST] {
-        let mut hash = self.hashes[self.id.slot(sender).expect("a sender does not vouch for itself")].clone();
-        hash.update_padded(message);
+        let slot = self.id.slot(sender).expect("a sender does not vouch for itself");
+        let (mut hash, (blocks, rest)) = (self.hashes[slot].clone(), message.as_chunks());
+        hash.update_padded(cast_slice(&nh(blocks, from_bytes(cast_slice(&self.compressors[slot])))));
+        hash.update_padded(rest);
         hash.finalize().into()
     }
 }

@@ -1,21 +1,23 @@
 //! One of the four servers: the engine that computes on shares.
 //!
-//! Bottom up: `ring`, `keys`, `jmp`, `reshare`; then the protocols `compare`, `arithmetic`, `weighted`, `top_k` and
-//! `greedy`, which `primitives` offers to the rest of the crate.
+//! Bottom up: `ring`, `keys`, `jmp`, `summed`, `reshare`; then the protocols `compare`, `arithmetic`, `weighted`, `top_k` and
+//! `greedy`, which `primitives` offers to the rest of the crate. `trade` chooses between their forms.
 
 mod arithmetic;
-pub(crate) mod compare;
+mod compare;
 pub(crate) mod greedy;
 mod jmp;
 pub(crate) mod keys;
 mod primitives;
 mod reshare;
 mod ring;
+pub(crate) mod summed;
 pub(crate) mod top_k;
+pub(crate) mod trade;
 pub(crate) mod weighted;
 
 use crate::{
-    Error, Holder, Link, Message, Result, Secret, ServerId, Task, Workers,
+    Distance, Error, Holder, Link, Message, Result, Secret, ServerId, Task, Workers,
     client::{Digests, Parcel},
     error::ensure,
 };
@@ -54,19 +56,23 @@ pub struct Server {
 impl Server {
     /// Agrees with the other three servers on `job`, any bytes that describe it, and makes fresh keys. Two rounds.
     ///
-    /// Each link is a lane that one worker drives. All four servers need the same number, joined in the same order.
+    /// Each link is a lane that one worker drives. All four servers need the same number, joined in the same order,
+    /// and the same `distance`.
     pub fn connect(
         id: ServerId,
         mut links: Vec<Box<dyn Link>>,
+        distance: Distance,
         workers: Arc<dyn Workers>,
         rng: &mut impl CryptoRng,
         job: &[u8],
     ) -> Result<Self> {
         ensure!(!links.is_empty(), "a server needs at least one link");
-        let job = job_hash(job, links.len());
+        let job = job_hash(job, links.len(), distance);
         let (keys, traffic) = keys::agree_on_keys(id, &mut *links[0], rng, &job)?;
         let failed = Arc::default();
-        let lane = |(lane, link)| Lane::new(id, Box::new(Keys::for_lane(id, &keys, lane)), link, Arc::clone(&failed));
+        let lane = |(lane, link)| {
+            Lane::new(id, distance, Box::new(Keys::for_lane(id, &keys, lane)), link, Arc::clone(&failed))
+        };
         let lanes = links.into_iter().enumerate().map(lane);
         let mut server = Self { lanes: lanes.collect(), workers, job };
         server.lane().traffic = traffic;
@@ -80,7 +86,7 @@ impl Server {
 
     /// Whether `job` is what the four servers agreed on.
     pub fn agreed_on(&self, job: &[u8]) -> bool {
-        self.job == job_hash(job, self.lanes.len())
+        self.job == job_hash(job, self.lanes.len(), self.lanes[0].distance)
     }
 
     /// What this server has sent so far.
@@ -121,16 +127,23 @@ impl Server {
         Secret { holder: Holder::Server(self.id()), shape: vec![shares[0].len()], parts: shares.into() }
     }
 
-    /// Runs job j on lane j mod the number of lanes. A failure closes every link.
-    fn fork<J: Send>(&mut self, jobs: Vec<J>, run: impl Fn(&mut Self, J) -> Result<()> + Sync) -> Result<()> {
-        let (workers, job, count) = (self.workers.clone(), self.job, self.lanes.len().min(jobs.len()));
-        let fork = |lane| (Self { lanes: vec![lane], workers: workers.clone(), job }, Vec::new(), Err(Error::Aborted));
-        let mut forks: Vec<_> = self.lanes.drain(..count).map(fork).collect();
+    /// Splits the lanes into engines, of which the first gets `first` and the others one each, and runs job j on engine
+    /// j mod their number. A failure closes every link.
+    fn fork<J: Send>(
+        &mut self,
+        jobs: Vec<J>,
+        first: usize,
+        run: impl Fn(&mut Self, J) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let (workers, job, count) = (self.workers.clone(), self.job, jobs.len().min(self.lanes.len() + 1 - first));
+        let rounds = self.traffic().rounds;
+        self.lanes.iter_mut().for_each(|lane| lane.traffic.rounds = rounds);
+        let lanes = (0..count).map(|fork| self.lanes.drain(..if fork == 0 { first } else { 1 }).collect());
+        let fork = |lanes| (Self { lanes, workers: workers.clone(), job }, Vec::new(), Err(Error::Aborted));
+        let mut forks: Vec<_> = lanes.map(fork).collect();
         jobs.into_iter().enumerate().for_each(|(index, job)| forks[index % count].1.push(job));
         let tasks = forks.iter_mut().map(|(server, jobs, outcome)| -> Task {
-            Box::new(|| {
-                *outcome = jobs.drain(..).try_for_each(|job| run(server, job)).inspect_err(|_| server.lane().abort());
-            })
+            Box::new(|| *outcome = jobs.drain(..).try_for_each(|job| run(server, job)).inspect_err(|_| server.abort()))
         });
         let tasks: Vec<_> = tasks.collect();
         if count > 1 {
@@ -142,14 +155,17 @@ impl Server {
         let (lanes, outcomes): (Vec<_>, Vec<_>) =
             forks.into_iter().map(|(fork, _, outcome)| (fork.lanes, outcome)).unzip();
         self.lanes.splice(..0, lanes.into_iter().flatten());
-        let rounds = self.traffic().rounds;
-        self.lanes.iter_mut().for_each(|lane| lane.traffic.rounds = rounds);
+        self.lanes[0].traffic.rounds = self.traffic().rounds;
         // A closed link is often only the echo of a failed check on another lane.
         let error = outcomes
             .into_iter()
             .filter_map(Result::err)
             .min_by_key(|error| matches!(error, Error::Link(_) | Error::Aborted));
-        error.map_or(Ok(()), Err).inspect_err(|_| self.lanes.iter_mut().for_each(Lane::abort))
+        error.map_or(Ok(()), Err).inspect_err(|_| self.abort())
+    }
+
+    fn abort(&mut self) {
+        self.lanes.iter_mut().for_each(Lane::abort);
     }
 
     /// The result of `run` on each tile of `0..len`.
@@ -159,7 +175,7 @@ impl Server {
         run: impl Fn(&mut Lane, Range<usize>) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
         let mut results: Vec<_> = (0..len.div_ceil(TILE)).map(|_| None).collect();
-        self.fork(results.iter_mut().enumerate().collect(), |server, (tile, result)| {
+        self.fork(results.iter_mut().enumerate().collect(), 1, |server, (tile, result)| {
             *result = Some(run(server.lane(), tile * TILE..len.min((tile + 1) * TILE))?);
             Ok(())
         })?;
@@ -167,6 +183,6 @@ impl Server {
     }
 }
 
-fn job_hash(job: &[u8], lanes: usize) -> keys::Hash {
-    keys::hash(&[PROTOCOL, &(lanes as u64).to_le_bytes(), job])
+fn job_hash(job: &[u8], lanes: usize, distance: Distance) -> keys::Hash {
+    keys::hash(&[PROTOCOL, &(lanes as u64).to_le_bytes(), &[distance as u8], job])
 }

@@ -7,7 +7,7 @@ use super::{
     ring::{Terms, slices},
 };
 use crate::{
-    Error, Holder, Message, Result, Secret,
+    Distance, Error, Holder, Message, Result, Secret,
     engine::{Group, Job, Primitives, Tile},
     weights::Weights,
 };
@@ -23,8 +23,16 @@ impl Primitives for Server {
         self.lanes.len()
     }
 
+    fn distance(&self) -> Distance {
+        self.lanes[0].distance
+    }
+
     fn parallel(&mut self, jobs: Vec<Job<'_>>) -> Result<()> {
-        self.fork(jobs, |server, job| job(server))
+        self.fork(jobs, 1, |server, job| job(server))
+    }
+
+    fn beside(&mut self, jobs: [Job<'_>; 2]) -> Result<()> {
+        self.fork(jobs.into(), self.lanes.len() - 1, |server, job| job(server))
     }
 
     fn multiply(&mut self, x: &Secret, y: &Secret, shift: u32) -> Result<Secret> {
@@ -62,6 +70,11 @@ impl Primitives for Server {
     fn relu(&mut self, x: &Secret, bits: u32, ring: u32) -> Result<Secret> {
         let half = self.lane().relu(&half(x), bits, ring)?;
         Ok(self.flat_pair(half))
+    }
+
+    fn relu_into_shares(&mut self, x: &Secret, bits: u32, from: u32, ring: u32) -> Result<Secret> {
+        let shares = self.lane().relu_into_shares(&half(x), bits, from, ring)?;
+        Ok(self.flat(shares))
     }
 
     fn widen(&mut self, x: &Secret, from: u32, ring: u32) -> Result<Secret> {
@@ -113,11 +126,11 @@ impl Primitives for Server {
 impl Server {
     fn finish_product(&mut self, terms: Terms<u64>, shift: u32) -> Result<Secret> {
         let lane = self.lane();
-        let shares = if shift == 0 {
+        let shares = if shift == 0 && !lane.distance.goes_by_pair_form(size_of_val(&terms.0[0][..])) {
             lane.reshare(Message::Product, terms, 64)?
         } else {
             let half = lane.pair_up(Message::Pair, terms, 64)?;
-            lane.truncate(half, shift)?
+            if shift == 0 { lane.share(half, 64) } else { lane.truncate(half, shift) }?
         };
         Ok(self.flat(shares))
     }

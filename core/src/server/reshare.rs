@@ -6,6 +6,7 @@
 use super::{
     jmp::{Lane, Round, Route, Ticket, Verified},
     ring::{Ring, Shares, Terms, accumulate, low_mask},
+    trade::sums_terms,
 };
 use crate::{Message, Result, ServerId};
 use alloc::vec::Vec;
@@ -90,8 +91,11 @@ impl Lane {
         Ok(shares.complete(&round.finish()?))
     }
 
-    /// Terms to pair form: one element for each of the four terms that straddle the pairs.
+    /// Terms to pair form: one element for each of the four terms that straddle the pairs, or two if they are long.
     pub fn pair_up<R: Ring>(&mut self, kind: Message, mut terms: Terms<R>, ring: u32) -> Result<Vec<R>> {
+        if sums_terms(terms.0[1].len() * R::wire(ring)) {
+            return self.pair_up_summed(terms, ring);
+        }
         let (id, own) = (self.id, mem::take(&mut terms.0[0]));
         let mut round = self.round(kind);
         let mut half = round.split::<R, 1>(terms, ring, |route| {

@@ -7,14 +7,11 @@ use super::{
     jmp::{Lane, Route},
     ring::{Bits, Ring, Shares, accumulate, half, slices},
 };
-use crate::{Holder, Message, Result, Secret, ServerId, engine::Group};
+use crate::{Distance, Holder, Message, Result, Secret, ServerId, engine::Group};
 use alloc::vec::Vec;
 use bytemuck::{cast_slice, cast_vec};
 use core::ops::Range;
 use malod_kernels::{from_plane, update};
-
-/// Comparisons that one batch may spend on extra pivots, which save rounds.
-pub const COMPARISONS: usize = 1 << 16;
 
 impl Server {
     pub(super) fn rank(&mut self, table: &Secret, groups: &[Group], bits: u32) -> Result<Secret> {
@@ -32,7 +29,7 @@ impl Server {
         let all = Secret::concat(&[table, &keys])?;
         let shuffled = self.lane().shuffle(slices(&all.parts).map(<[u64]>::to_vec), groups)?;
         let keys = half(slices(&shuffled).map(|part| &part[table.len()..]));
-        let best = select(groups, |pairs| {
+        let best = select(self.lanes[0].distance, groups, |pairs| {
             let tiles = self.across(pairs.len(), |lane, tile| {
                 let differences: Vec<_> = pairs[tile].iter().map(|&[a, b]| keys[a].sub(keys[b])).collect();
                 let less = lane.negative(&differences, bits + index_bits + 1)?;
@@ -50,7 +47,11 @@ impl Server {
 
 /// The columns of each group's largest keys, best first, given a way to ask in batches whether one key is less than
 /// another. It is quicksort with many pivots, leaving alone what lies past `keep`.
-pub fn select(groups: &[Group], mut less: impl FnMut(&[[usize; 2]]) -> Result<Vec<bool>>) -> Result<Vec<usize>> {
+pub fn select(
+    distance: Distance,
+    groups: &[Group],
+    mut less: impl FnMut(&[[usize; 2]]) -> Result<Vec<bool>>,
+) -> Result<Vec<usize>> {
     let mut order: Vec<usize> = (0..groups.iter().map(|group| group.len).sum()).collect();
     let kept = ranges(groups).zip(groups).map(|(all, group)| all.start..all.start + group.keep);
     // Runs of `order` that are not yet sorted, each with the end of what its group keeps.
@@ -59,7 +60,7 @@ pub fn select(groups: &[Group], mut less: impl FnMut(&[[usize; 2]]) -> Result<Ve
         runs.retain(|(run, limit)| run.len() > 1 && run.start < *limit);
         let Some(longest) = runs.iter().map(|(run, _)| run.len()).max() else { break };
         let cost = |pivots: usize| runs.iter().map(|(run, _)| comparisons(run.len(), pivots)).sum::<usize>();
-        let pivots = (2..=longest).take_while(|&pivots| cost(pivots) <= COMPARISONS).last().unwrap_or(1);
+        let pivots = (2..=longest).take_while(|&pivots| cost(pivots) <= distance.comparisons()).last().unwrap_or(1);
         let pairs = |run: &Range<usize>| (0..run.len()).flat_map(|i| (0..i.min(pivots)).map(move |pivot| [i, pivot]));
         let asked = runs.iter().flat_map(|(run, _)| pairs(run).map(|pair| pair.map(|i| order[run.start + i])));
         let mut answers = less(&asked.collect::<Vec<_>>())?.into_iter();

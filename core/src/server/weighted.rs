@@ -86,7 +86,7 @@ impl Lane {
             sums_of(message, shape, &factors[mate]) == vouched
         };
         let round = self.round(Message::Weighted);
-        let message = round.pass_to_mates(&half, half.len(), [&for_far, &for_near], accept)?;
+        let message = round.pass_to_mates(&half, half.len(), [&for_far, &for_near], 8, accept)?;
         accumulate(&mut added, message);
         Ok(unpatch(geometry, bands.clone(), columns.len(), added))
     }
@@ -109,7 +109,7 @@ impl Lane {
         let [own, expected] = tile.products(x, &parts[place], &patches, filter);
 
         let accept = |message: &[u64], _| sums_of(message, shape, &factors) == expected;
-        let message = self.round(Message::Halves).pass_to_mates(&own, rows * row_len, [&[], &[]], accept)?;
+        let message = self.round(Message::Halves).pass_to_mates(&own, rows * row_len, [&[], &[]], 8, accept)?;
         let whole = if place == 0 { [own, message] } else { [message, own] }.concat();
         Ok(unpatch(geometry, bands.clone(), columns.len(), whole))
     }

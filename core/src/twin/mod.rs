@@ -3,7 +3,7 @@
 //! It calibrates models, is the oracle in tests, and shows whether a computation fits its widths. It protects nothing.
 
 use crate::{
-    Error, Holder, Result, Secret, Sequential, Task, Workers,
+    Distance, Error, Holder, Result, Secret, Sequential, Task, Workers,
     engine::{Group, Job, Primitives, Tile},
     weights::Weights,
 };
@@ -66,6 +66,10 @@ impl Primitives for Twin {
         self.lanes
     }
 
+    fn distance(&self) -> Distance {
+        Distance::Near
+    }
+
     fn parallel(&mut self, jobs: Vec<Job<'_>>) -> Result<()> {
         let mut lanes: Vec<_> = (0..self.lanes.min(jobs.len())).map(|_| (Vec::new(), Ok(()))).collect();
         jobs.into_iter().enumerate().for_each(|(index, job)| lanes[index % self.lanes].0.push(job));
@@ -75,6 +79,10 @@ impl Primitives for Twin {
         });
         self.workers.run(tasks.collect());
         lanes.into_iter().try_for_each(|(_, outcome)| outcome)
+    }
+
+    fn beside(&mut self, jobs: [Job<'_>; 2]) -> Result<()> {
+        self.parallel(jobs.into())
     }
 
     fn multiply(&mut self, x: &Secret, y: &Secret, shift: u32) -> Result<Secret> {
@@ -111,6 +119,11 @@ impl Primitives for Twin {
 
     fn relu(&mut self, x: &Secret, bits: u32, _ring: u32) -> Result<Secret> {
         Ok(flat(map([checked("ReLU", Self::values(x)?, bits)?], |[x]| (x as i64).max(0) as u64)))
+    }
+
+    fn relu_into_shares(&mut self, x: &Secret, bits: u32, from: u32, ring: u32) -> Result<Secret> {
+        let positive = self.relu(x, bits, from)?;
+        self.widen(&positive, from, ring)
     }
 
     fn widen(&mut self, x: &Secret, from: u32, ring: u32) -> Result<Secret> {

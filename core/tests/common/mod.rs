@@ -1,7 +1,7 @@
 //! Runs one operation on the twin or on four servers.
 
-use malod_core::{Engine, Result, Secret, Sequential, client, rand_core::SeedableRng, twin::Twin};
-use malod_trial::{first_cause, run_servers};
+use malod_core::{Distance, Engine, Result, Secret, Sequential, client, rand_core::SeedableRng, twin::Twin};
+use malod_trial::{Servers, first_cause};
 use rand_chacha::ChaCha20Rng;
 use std::sync::Arc;
 
@@ -19,12 +19,13 @@ pub fn on_twin(inputs: &[Input], op: impl Fn(&mut dyn Engine, &[Secret]) -> Resu
 
 /// The servers' result, as a client opens it.
 pub fn on_servers(
+    distance: Distance,
     inputs: &[Input],
     op: impl Fn(&mut dyn Engine, &[Secret]) -> Result<Secret> + Sync,
 ) -> Result<Vec<u64>> {
     let mut rng = ChaCha20Rng::seed_from_u64(1);
     let parcels: Vec<_> = inputs.iter().map(|(shape, words)| (shape, client::share(words, 8, &mut rng))).collect();
-    let outputs = first_cause(run_servers(2, LANES, |server| {
+    let outputs = first_cause(Servers { lanes: LANES, distance, ..Servers::default() }.run(2, |server| {
         let id = server.id().index();
         let shares = parcels.iter().map(|(shape, parcels)| server.input(&parcels[id])?.reshape(shape));
         let shares = shares.collect::<Result<Vec<_>>>()?;

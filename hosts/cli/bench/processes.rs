@@ -3,7 +3,7 @@
 use super::work::Work;
 use anyhow::{Context, Result};
 use malod_cluster::{Identity, PublicKey, ServerEntry, Settings, fresh_rng, mesh, wire};
-use malod_core::{Server, ServerId, client::Parcel};
+use malod_core::{Distance, Server, ServerId, client::Parcel};
 use malod_trial::{Recorder, Stats, Threads};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::{
@@ -72,7 +72,9 @@ pub fn serve() -> Result<()> {
     let group = group.and_then(|group| group.try_into().ok()).context("there are four servers")?;
     let settings = Settings { lanes, ..Settings::default() };
     let links = || mesh(id, &identity, &listener, &group, &settings);
-    let connect = |links| anyhow::Ok(Server::connect(id, links, Arc::new(Threads), &mut fresh_rng()?, &work.header())?);
+    let connect = |links| {
+        anyhow::Ok(Server::connect(id, links, Distance::Near, Arc::new(Threads), &mut fresh_rng()?, &work.header())?)
+    };
     let timed = work.prepare(&mut connect(links()?)?, [weights?, x?])?;
     // A handshake also waits until all four are prepared.
     let (links, mut recorder) = (links()?, Recorder::start());

@@ -2,6 +2,7 @@
 
 use crate::{Identity, PublicKey};
 use anyhow::{Context, Result, anyhow, ensure};
+use malod_core::Distance;
 use serde::{Deserialize, Serialize};
 use std::{collections::HashSet, fmt::Write, fs, path::Path, time::Duration};
 
@@ -52,12 +53,14 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// Servers are far apart when a round trip takes longer than this.
-    pub const FAR: Duration = Duration::from_millis(4);
+    /// Servers are far apart when a round trip takes longer than 4 ms.
+    pub fn distance(round_trip: Duration) -> Distance {
+        if round_trip > Duration::from_millis(4) { Distance::Far } else { Distance::Near }
+    }
 
-    /// The lanes of a job on servers that are far apart, or not.
-    pub fn lanes_when(&self, far: bool) -> usize {
-        if far { self.lanes.max(self.far_lanes) } else { self.lanes }
+    /// The lanes of a job on servers at this distance.
+    pub fn lanes_at(&self, distance: Distance) -> usize {
+        if distance == Distance::Far { self.lanes.max(self.far_lanes) } else { self.lanes }
     }
 
     /// Each setting's name, value and range.

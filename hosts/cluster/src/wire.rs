@@ -258,7 +258,7 @@ pub enum Control {
     Ping(Duration),
     /// The sender has its input for this job.
     Ready(Ticket),
-    /// From server 0: this job is next, and whether the servers are [far apart](Settings::FAR).
+    /// From server 0: this job is next, and whether the servers are [far apart](Settings::distance).
     Start(Ticket, bool),
     /// The sender has given this job up.
     Abort(Ticket, String),

@@ -1,7 +1,7 @@
 //! One job on four servers.
 
 use crate::{Threads, mesh, threads::on_four};
-use malod_core::{Error, Link, Result, Server, ServerId, rand_core::SeedableRng};
+use malod_core::{Distance, Error, Link, Result, Server, ServerId, rand_core::SeedableRng};
 use rand_chacha::ChaCha20Rng;
 use std::{sync::Arc, time::Duration};
 
@@ -9,6 +9,8 @@ use std::{sync::Arc, time::Duration};
 pub struct Servers<'a> {
     /// How many lanes each has.
     pub lanes: usize,
+    /// How far apart they take themselves to be.
+    pub distance: Distance,
     /// How long each waits for a peer.
     pub timeout: Duration,
     /// What they agree on before they start.
@@ -19,7 +21,7 @@ pub struct Servers<'a> {
 
 impl Default for Servers<'_> {
     fn default() -> Self {
-        Self { lanes: 1, timeout: Duration::from_secs(600), job: &[], wrap: &|_, link| link }
+        Self { lanes: 1, distance: Distance::Near, timeout: Duration::from_secs(600), job: &[], wrap: &|_, link| link }
     }
 }
 
@@ -40,9 +42,9 @@ impl Servers<'_> {
                 links.push((self.wrap)(*id, link));
             }
         }
-        let job = self.job;
+        let (job, distance) = (self.job, self.distance);
         on_four(servers, |(id, links, mut rng)| {
-            work(&mut Server::connect(id, links, Arc::new(Threads), &mut rng, job)?)
+            work(&mut Server::connect(id, links, distance, Arc::new(Threads), &mut rng, job)?)
         })
     }
 }

@@ -3,7 +3,9 @@
 use super::{
     super::{
         boxes::{BOX_UNIT, SIDE_BITS, areas, check_picture, halves, is_at_least, sides},
-        multiply, relu, truncate,
+        multiply, relu,
+        tiles::both,
+        truncate,
     },
     atlas::Atlas,
 };
@@ -94,9 +96,13 @@ impl Regions {
         // A sample counts from -1 to the size of its level, and is then held between 0 and the last cell.
         let past_end = at.clone().minus(&spread(&self.cells)?)?;
         let strays = Secret::concat(&[&past_end, &at.clone().add_public(|_| ONE).times(-1)])?;
-        let [after, before] = halves(&is_at_least(engine, strays, |_| 1, POSITION_BITS)?);
         let ramps = Secret::concat(&[&at, &past_end.add_public(|_| ONE)])?;
-        let [positive, excess] = halves(&relu(engine, &ramps, POSITION_BITS)?);
+        let (ramps, strays) = both(
+            engine,
+            |engine| relu(engine, &ramps, POSITION_BITS),
+            |engine| is_at_least(engine, strays, |_| 1, POSITION_BITS),
+        )?;
+        let ([positive, excess], [after, before]) = (halves(&ramps), halves(&strays));
         let at = positive.minus(&excess)?.plus(&spread(&self.origin)?)?;
         Ok(Grid { at: truncate(engine, &at, FRACTION - fraction)?, outside: after.plus(&before)? })
     }

@@ -7,7 +7,7 @@ use crate::{
     lane::{Pipe, wait},
     wire::{self, Control, Hello, MAX_REQUEST, Request},
 };
-use malod_core::ServerId;
+use malod_core::{Distance, ServerId};
 use parking_lot::{Condvar, Mutex};
 use rustix::event::{PollFd, PollFlags};
 use std::{
@@ -45,7 +45,7 @@ impl Peers {
 
     /// Whether some peer is far away, which makes every round slow.
     pub fn are_far(&self) -> bool {
-        self.round_trips.lock().iter().any(|trip| *trip > Some(Settings::FAR))
+        self.round_trips.lock().iter().flatten().any(|&trip| Settings::distance(trip) == Distance::Far)
     }
 
     /// A line for each link of `id` that is down.

@@ -9,7 +9,7 @@ use crate::{
     wire::{self, Listing, parcel_limit},
 };
 use malod_core::{
-    Server,
+    Distance, Server,
     client::Parcel,
     cost::{self, Estimate},
     detector::{self, Job, Plan},
@@ -35,12 +35,15 @@ impl Detection {
         let manifest = Manifest::decode(&listing.manifest)?;
         let mut job = job(&manifest);
         let plan = Plan::new(&manifest, &job)?;
-        let price = |far| {
-            let lanes = node.settings.lanes_when(far);
-            let cost = cost::estimate(&plan, lanes)?;
-            Ok::<_, Failure>((Size { lanes, memory: cost.peak_memory().max(loading_memory(&cost, &manifest)) }, cost))
+        let price = |distance| {
+            let lanes = node.settings.lanes_at(distance);
+            let cost = cost::estimate(&plan, lanes, distance)?;
+            Ok::<_, Failure>((
+                Size { lanes, distance, memory: cost.peak_memory().max(loading_memory(&cost, &manifest)) },
+                cost,
+            ))
         };
-        let ((near, cost), (far, _)) = (price(false)?, price(true)?);
+        let ((near, cost), (far, _)) = (price(Distance::Near)?, price(Distance::Far)?);
         let place = Place::take(node, caller, &job.nonce, [near, far], parcel_limit(job.pixels(), job.pixel_bytes()))?;
         // The ticket covers the caller and its nonce, so the servers agree on those and on the model's version.
         job.nonce = blake3::keyed_hash(place.ticket(), &wire::frame(&listing)).into();

@@ -2,6 +2,7 @@
 
 use super::{Node, TICK, session};
 use crate::{Channel, Failure, Kind, PublicKey, channel::close, tls, wire::Reply};
+use malod_core::Distance;
 use parking_lot::Mutex;
 use std::{
     collections::HashMap,
@@ -63,7 +64,9 @@ impl Gate {
 
     fn admit_caller(&self, node: &Node, mut channel: Channel, key: PublicKey) {
         let token = self.sessions.lock().entry(key).or_default().clone();
-        if Arc::strong_count(&token) <= 32 + node.settings.queue + node.settings.jobs * node.settings.lanes_when(true) {
+        if Arc::strong_count(&token)
+            <= 32 + node.settings.queue + node.settings.jobs * node.settings.lanes_at(Distance::Far)
+        {
             return session::serve(node, channel, key);
         }
         // The caller may have gone.

@@ -10,7 +10,7 @@ use crate::{
     wire::{Control, Done, Mark, Reply, Request, Ticket},
 };
 use cpu_time::ProcessTime;
-use malod_core::{Link, Server, ServerId, Traffic};
+use malod_core::{Distance, Link, Server, ServerId, Traffic};
 use malod_trial::Threads;
 use parking_lot::{Condvar, Mutex};
 use std::{
@@ -36,6 +36,7 @@ pub struct Job {
 #[derive(Clone, Copy)]
 pub struct Size {
     pub lanes: usize,
+    pub distance: Distance,
     /// Predicted bytes, its model's included.
     pub memory: u64,
 }
@@ -245,7 +246,9 @@ impl<'a> Place<'a> {
         stages.announce("set-up".into());
         let prepared = prepare()?;
         stages.start = (Instant::now(), ProcessTime::now());
-        let mut server = Server::connect(self.node.id, self.links()?, Arc::new(Threads), &mut fresh_rng()?, agreement)?;
+        let (links, distance) = (self.links()?, self.job.size().distance);
+        let mut server =
+            Server::connect(self.node.id, links, distance, Arc::new(Threads), &mut fresh_rng()?, agreement)?;
         let mut output = work(prepared, &mut server, &mut stages)?;
         stages.mark(String::new(), server.traffic());
         self.node.hooks.iter().for_each(|hooks| hooks.output(&mut output));

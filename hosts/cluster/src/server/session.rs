@@ -12,7 +12,7 @@ use crate::{
     wire::{self, MAX_LISTING, MAX_REQUEST, Push, Reply, Request, Version, parcel_limit},
 };
 use malod_core::{
-    ServerId,
+    Distance, ServerId,
     client::Parcel,
     cost,
     detector::{Job, Plan},
@@ -47,7 +47,7 @@ pub fn serve(node: &Node, mut channel: Channel, key: PublicKey) {
 }
 
 fn join_lane(node: &Node, peer: ServerId, ticket: &wire::Ticket, lane: usize, channel: Channel) {
-    match node.queue.job(ticket).filter(|_| lane < node.settings.lanes_when(true)) {
+    match node.queue.job(ticket).filter(|_| lane < node.settings.lanes_at(Distance::Far)) {
         Some(job) => job.add_pipe(lane, peer, channel).unwrap_or_else(|failure| job.abort(Failure::aborted(failure))),
         None => debug!("{peer} opened a lane for no job"),
     }
@@ -113,9 +113,11 @@ impl Session<'_> {
         require!(listing.name == name && listing.owner == self.key.0 && is_new, "the listing does not fit the push");
         let manifest = Manifest::decode(&listing.manifest)?;
         // Any job tells what the model takes, and whether its layers fit together.
-        let cost = cost::estimate(&Plan::new(&manifest, &Job { proposals: 1, ..Job::new(64, 64) })?, 1)?;
+        let cost =
+            cost::estimate(&Plan::new(&manifest, &Job { proposals: 1, ..Job::new(64, 64) })?, 1, Distance::Near)?;
         let limit = parcel_limit(manifest.values(), size_of::<u64>());
-        let near = Size { lanes: node.settings.lanes, memory: loading_memory(&cost, &manifest) };
+        let near =
+            Size { lanes: node.settings.lanes, distance: Distance::Near, memory: loading_memory(&cost, &manifest) };
         let place = Place::take(node, self.key, &listing.version.id, [near; 2], limit)?;
         place.run(
             self.channel,
