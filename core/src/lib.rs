@@ -36,6 +36,8 @@ mod secret;
 #[cfg(feature = "alloc")]
 mod server;
 #[cfg(feature = "alloc")]
+mod tiling;
+#[cfg(feature = "alloc")]
 pub mod twin;
 #[cfg(feature = "alloc")]
 mod weights;

@@ -4,16 +4,15 @@ use super::{Spent, protocols::Lane};
 use crate::{
     Distance, Holder, Result, Secret,
     engine::{Group, Job, Primitives, Tile},
-    ops::tiles::ranges,
     server::{
-        TILE,
         top_k::select,
         weighted::{split_between_mates, sums_for},
     },
+    tiling::{split, split_bits},
     weights::Weights,
 };
 use alloc::{vec, vec::Vec};
-use core::{iter, mem};
+use core::{iter, mem, ops::Range};
 use rand_chacha::ChaCha8Rng;
 use rand_core::{Rng, SeedableRng};
 
@@ -75,8 +74,8 @@ impl Cost {
         Ok(())
     }
 
-    fn across(&mut self, len: usize, protocol: impl Fn(&mut Lane, usize)) -> Result<()> {
-        self.fork(ranges(len, TILE), 1, |cost, tile| cost.tile(tile.len(), &protocol).map(drop))
+    fn across(&mut self, tiles: impl Iterator<Item = Range<usize>>, protocol: impl Fn(&mut Lane, usize)) -> Result<()> {
+        self.fork(tiles, 1, |cost, tile| cost.tile(tile.len(), &protocol).map(drop))
     }
 }
 
@@ -162,25 +161,27 @@ impl Primitives for Cost {
     fn top_k(&mut self, table: &Secret, groups: &[Group], bits: u32) -> Result<Secret> {
         let columns: usize = groups.iter().map(|group| group.len).sum();
         let index_bits = groups.iter().map(|group| group.len.next_power_of_two().ilog2()).max().unwrap_or(0);
-        self.across(columns, |lane, len| lane.low_bits(len, bits))?;
-        self.lane.shuffle(table.len() + columns);
-        // The caller's table, and the shuffle's old and new shares.
-        self.hold((3 + COPIES) * (table.len() + columns));
+        self.across(split(self.lanes, columns, 1), |lane, len| lane.low_bits(len, bits))?;
+        let rows = table.len().checked_div(columns).unwrap_or(0);
+        let tiles = split(self.lanes, rows + 1, columns).map(|rows| rows.start * columns..rows.end * columns);
+        self.across(tiles, Lane::shuffle)?;
+        // The shares of the caller's table, of that with the keys, of the shuffled tiles and of their whole.
+        self.hold(4 * 3 * (table.len() + columns));
 
         let mut rng = ChaCha8Rng::seed_from_u64(0);
         let keys: Vec<_> = (0..columns).map(|_| rng.next_u64()).collect();
         let best = select(self.distance(), groups, |pairs| {
-            self.across(pairs.len(), |lane, len| {
+            self.across(split(self.lanes, pairs.len(), 1), |lane, len| {
                 lane.negative(len, bits + index_bits + 1);
                 lane.open(len.div_ceil(64));
             })?;
             Ok(pairs.iter().map(|&[a, b]| keys[a] < keys[b]).collect())
         })?;
-        Ok(Secret::zeros(Holder::Nobody, &[table.len().checked_div(columns).unwrap_or(0) * best.len()]))
+        Ok(Secret::zeros(Holder::Nobody, &[rows * best.len()]))
     }
 
     fn suppress(&mut self, margins: &Secret, bits: u32, valid: &Secret, groups: &[usize]) -> Result<Secret> {
-        self.across(margins.len(), |lane, len| lane.negative(len, bits))?;
+        self.across(split_bits(self.lanes, margins.len()), |lane, len| lane.negative(len, bits))?;
         let table = self.lane.greedy(groups);
         self.hold(COPIES * table);
         // The margins lie beside the tiles that made them.

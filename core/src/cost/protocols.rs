@@ -4,7 +4,7 @@ use super::Spent;
 use crate::{
     Distance,
     server::{
-        greedy::{BLOCK, STRETCH},
+        greedy::{BLOCK, JOINS, PATTERNS, STRETCH},
         keys::{DIGEST, HASH},
         trade::{Adder, PAIR, PRODUCT, STRADDLING, sums_terms},
     },
@@ -86,7 +86,7 @@ impl Lane {
 
     pub fn relu_into_shares(&mut self, len: usize, bits: u32, from: u32, ring: u32) {
         self.negative(len, bits);
-        let tops = if from < ring { jmps(2 * PAIR, len, wire(ring - from)) } else { 0 };
+        let tops = if from < ring { jmps(2 * PAIR, len, narrowest(ring - from)) } else { 0 };
         self.round(tops + jmps(2 * PAIR, len, wire(ring)));
         self.pass(PRODUCT, len, wire(ring));
     }
@@ -131,13 +131,13 @@ impl Lane {
 
     /// The greedy pass once the overlaps are known. Gives the words in its largest table.
     pub fn greedy(&mut self, groups: &[usize]) -> usize {
-        const PATTERNS: usize = 1 << BLOCK;
         let boxes = groups.iter().copied().max().unwrap_or(0);
         let (words, count) = (boxes.div_ceil(64), groups.len());
         self.pass(PAIR, boxes.next_multiple_of(BLOCK) * count * words, 8);
         for first in (0..boxes).step_by(STRETCH) {
             let (blocks, entry) = ((boxes - first).min(STRETCH).div_ceil(BLOCK), count * (words - first / 64));
-            (0..BLOCK).flat_map(|member| [(blocks * entry) << member; 2]).for_each(|len| self.pass(PRODUCT, len, 8));
+            let gates = JOINS.map(|(_, patterns)| patterns).into_iter().chain([PATTERNS / 2; BLOCK - 1]);
+            gates.for_each(|patterns| self.pass(PRODUCT, patterns * blocks * entry, 8));
             for _ in 0..blocks {
                 self.pass(2 * PAIR, 2 * PATTERNS * entry, 8);
                 self.pair_up(entry, 8);

@@ -4,7 +4,7 @@ use super::{Job, Plan, table};
 use crate::{
     Engine, Result, Secret, fixed,
     model::Manifest,
-    ops::{self, tiles::both},
+    ops::{self, Overlaps, tiles::both},
 };
 use alloc::vec::Vec;
 
@@ -62,20 +62,60 @@ pub(super) fn candidates(job: &Job, regions: usize, classes: usize) -> usize {
 impl Plan {
     /// [`Op::Detect`](super::Op::Detect).
     pub(super) fn detections(&self, engine: &mut dyn Engine, inputs: [&Secret; 3], count: usize) -> Result<Secret> {
-        let all = score_candidates(engine, inputs)?;
-        let best = table::best(engine, &all, count, SCORE_BITS)?;
-        let (scores, labels) = (table::row(&best, 0), table::row(&best, 9));
-        let (boxes, likely) =
-            both(engine, |engine| self.decode(engine, &best, OFFSET_WEIGHTS), |engine| self.likely(engine, &scores))?;
-        let large = ops::large_enough(engine, &boxes, MIN_SIDE)?;
-        let valid = ops::multiply(engine, &likely, &large, 0)?;
-        let flags = ops::nms_by_class(engine, &boxes, &labels, &valid, self.manifest.detection_iou)?;
+        let best = self.best_candidates(engine, inputs, count)?;
+        let (scores, labels, boxes) = (table::row(&best, 0), table::row(&best, 1), table::rows(&best, 2..ROWS)?);
+        let valid = |engine: &mut dyn Engine| {
+            let (likely, large) = (self.likely(engine, &scores)?, ops::large_enough(engine, &boxes, MIN_SIDE)?);
+            ops::multiply(engine, &likely, &large, 0)
+        };
+        let iou = self.manifest.detection_iou;
+        let (overlaps, valid) = both(engine, |engine| Overlaps::by_class(engine, &boxes, &labels, iou), valid)?;
+        let flags = overlaps.suppress(engine, &valid)?;
 
-        let kept = table::keep(engine, &table::stack(&[&scores, &labels, &boxes])?, &flags)?;
+        // The candidates are in order, and ties keep it: ranking by flag moves the kept ones to the front.
+        let kept = table::stack(&[&flags, &table::rows(&table::keep(engine, &best, &flags)?, 0..ROWS)?])?;
         let (slots, used) = (self.manifest.detections, self.manifest.detections.min(count));
-        let result = table::best(engine, &table::rows(&kept, 0..ROWS)?, used, SCORE_BITS)?;
+        let result = table::rows(&table::best(engine, &kept, used, 2)?, 1..1 + ROWS)?;
         let padded = result.gather(&[ROWS, slots], |index| index / slots * used + index % slots % used)?;
         Ok(padded.times_public(|index| u64::from(index % slots < used)))
+    }
+
+    /// The `count` best pairs of a region and a class but the background, with the rows of the result.
+    fn best_candidates(
+        &self,
+        engine: &mut dyn Engine,
+        [regions, logits, offsets]: [&Secret; 3],
+        count: usize,
+    ) -> Result<Secret> {
+        let n = regions.shape()[1];
+        let classes = logits.len() / n;
+        let columns = n * (classes - 1);
+        let region = |index: usize| index % columns / (classes - 1);
+        let label = |index: usize| index % (classes - 1) + 1;
+        let pair = |index: usize| region(index) * classes + label(index);
+
+        let labels = Secret::public(engine.holder(), &[columns], |index| label(index) as u64);
+        let offsets = offsets.gather(&[4, columns], |index| pair(index) * 4 + index / columns)?;
+        let boxes = regions.gather(&[4, columns], |index| index / columns * n + region(index))?;
+        let coded = Secret::concat(&[&offsets, &boxes])?.reshape(&[8, columns])?;
+        let score = |engine: &mut dyn Engine| {
+            let scores = ops::softmax(engine, &logits.clone().reshape(&[n, classes])?, SCORE_FRACTION)?;
+            ops::multiply(
+                engine,
+                &scores.gather(&[columns], pair)?,
+                &table::row(regions, 4).gather(&[columns], region)?,
+                0,
+            )
+        };
+        // If ranking drops none, decoding need not wait for it.
+        if columns == count {
+            let (scores, boxes) = both(engine, score, |engine| self.decode(engine, &coded, OFFSET_WEIGHTS))?;
+            return table::best(engine, &table::stack(&[&scores, &labels, &boxes])?, count, SCORE_BITS);
+        }
+        let all = table::stack(&[&score(engine)?, &labels, &coded])?;
+        let best = table::best(engine, &all, count, SCORE_BITS)?;
+        let boxes = self.decode(engine, &table::rows(&best, 2..10)?, OFFSET_WEIGHTS)?;
+        table::stack(&[&table::row(&best, 0), &table::row(&best, 1), &boxes])
     }
 
     /// The integer 1 where a score is above the job's minimum, else 0.
@@ -83,23 +123,4 @@ impl Plan {
         let minimum = fixed::encode_with(self.job.min_score, SCORE_FRACTION);
         ops::is_negative(engine, &scores.clone().times(-1).add_public(|_| minimum), SCORE_BITS)
     }
-}
-
-/// A column for each region and class but the background. Rows: score, four offsets, the region's box, label.
-fn score_candidates(engine: &mut dyn Engine, [regions, logits, offsets]: [&Secret; 3]) -> Result<Secret> {
-    let count = regions.shape()[1];
-    let classes = logits.len() / count;
-    let columns = count * (classes - 1);
-    let region = |index: usize| index % columns / (classes - 1);
-    let label = |index: usize| index % (classes - 1) + 1;
-    let pair = |index: usize| region(index) * classes + label(index);
-
-    let scores = ops::softmax(engine, &logits.clone().reshape(&[count, classes])?, SCORE_FRACTION)?;
-    let used = table::row(regions, 4).gather(&[columns], region)?;
-    table::stack(&[
-        &ops::multiply(engine, &scores.gather(&[columns], pair)?, &used, 0)?,
-        &offsets.gather(&[4, columns], |index| pair(index) * 4 + index / columns)?,
-        &regions.gather(&[4, columns], |index| index / columns * count + region(index))?,
-        &Secret::public(engine.holder(), &[columns], |index| label(index) as u64),
-    ])
 }

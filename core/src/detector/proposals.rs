@@ -1,7 +1,11 @@
 //! From the region proposal network's outputs to regions: the end of SecPG, and SecPF.
 
 use super::{Plan, anchors::Anchors, table};
-use crate::{Engine, Result, Secret, engine::Group, ops};
+use crate::{
+    Engine, Result, Secret,
+    engine::Group,
+    ops::{self, Overlaps, tiles::both},
+};
 use alloc::vec::Vec;
 
 /// A proposal with a shorter side than this, in pixels, is dropped.
@@ -31,13 +35,13 @@ impl Plan {
             // Adding the logit keeps the order where the sigmoid saturates.
             scores = ops::sigmoid(engine, &scores)?.plus(&scores)?;
         }
-        let boxes = self.decode(engine, &best, [1.0; 4])?;
+        let boxes = self.decode(engine, &table::rows(&best, 1..9)?, [1.0; 4])?;
         table::stack(&[&scores, &boxes])
     }
 
-    /// SBBDec and clipping, on a table with offsets in rows 1 to 4 and the boxes that they move in rows 5 to 8.
+    /// SBBDec and clipping, on a table with offsets in rows 0 to 3 and the boxes that they move in rows 4 to 7.
     pub(super) fn decode(&self, engine: &mut dyn Engine, table: &Secret, weights: [f64; 4]) -> Result<Secret> {
-        let boxes = ops::decode_boxes(engine, &table::rows(table, 5..9)?, &table::rows(table, 1..5)?, weights)?;
+        let boxes = ops::decode_boxes(engine, &table::rows(table, 4..8)?, &table::rows(table, 0..4)?, weights)?;
         ops::clip_boxes(engine, &boxes, [self.job.height, self.job.width])
     }
 
@@ -51,9 +55,15 @@ impl Plan {
         bits: u32,
     ) -> Result<Secret> {
         let boxes = table::rows(proposals, 1..5)?;
-        let valid = ops::large_enough(engine, &boxes, MIN_SIDE)?;
-        let nms = if self.job.reveal_regions { ops::nms_revealing } else { ops::nms };
-        let flags = nms(engine, &boxes, &valid, levels, self.manifest.proposal_iou)?;
+        let (iou, valid) =
+            (self.manifest.proposal_iou, |engine: &mut dyn Engine| ops::large_enough(engine, &boxes, MIN_SIDE));
+        let flags = if self.job.reveal_regions {
+            let valid = valid(engine)?;
+            ops::nms_revealing(engine, &boxes, &valid, levels, iou)?
+        } else {
+            let (overlaps, valid) = both(engine, |engine| Overlaps::in_groups(engine, &boxes, levels, iou), valid)?;
+            overlaps.suppress(engine, &valid)?
+        };
 
         // A dropped box gets the lowest score there is.
         let (lowest, columns) = (u64::MAX << (bits - 1), flags.len());

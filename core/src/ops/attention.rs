@@ -8,11 +8,12 @@
 use super::basic::{check_operands, check_within, multiply, rectify, truncate};
 use super::layers::{MAX_BITS, narrow_ring, product};
 use super::maths::{NEWTON_FRACTION, invert, row_maxima};
-use super::tiles::{TILE, fill, pair_holder, runs, split};
+use super::tiles::{fill, pair_holder, runs};
 use crate::{
     Engine, Result, Secret,
     error::ensure,
     fixed::{FRACTION, encode, encode_with},
+    tiling::split,
     weights::Weights,
 };
 use alloc::vec::Vec;
@@ -103,7 +104,7 @@ pub(crate) fn attend(
         .times_public(|index| is_value(index).into())
         .add_public(|index| u64::from(!is_value(index)) << WEIGHT_FRACTION);
 
-    let tiles = split(engine.lanes(), heads * m, n, TILE).map(|rows| (rows.clone(), rows.len() * columns));
+    let tiles = split(engine.lanes(), heads * m, n).map(|rows| (rows.clone(), rows.len() * columns));
     let mixtures = fill(engine, holder, &[heads * m, columns], tiles, |engine, rows| {
         let weights = weigh(engine, scores.slice(rows.start * n..rows.end * n), n, score_bits)?;
         let mut pieces = Vec::new();

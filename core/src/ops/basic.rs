@@ -1,7 +1,7 @@
 //! Products and comparisons.
 
-use super::tiles::{TILE, elementwise, fill, split};
-use crate::{Engine, Error, Result, Secret, error::ensure};
+use super::tiles::{elementwise, fill};
+use crate::{Engine, Error, Result, Secret, error::ensure, tiling::split};
 use alloc::format;
 use core::ops::{Range, RangeInclusive};
 
@@ -31,13 +31,13 @@ pub fn matmul(engine: &mut dyn Engine, x: &Secret, y: &Secret, shift: u32) -> Re
     let rows = |x: &Secret, range: &Range<usize>, size| x.slice(range.start * size..range.end * size);
     match (x.shape(), y.shape()) {
         (&[m, k], &[inner, n]) if k == inner && k > 0 => {
-            let tiles = split(lanes, m, n, TILE).map(|range| (range.clone(), range.len() * n));
+            let tiles = split(lanes, m, n).map(|range| (range.clone(), range.len() * n));
             fill(engine, holder, &[m, n], tiles, |engine, range| {
                 engine.matmul(&rows(x, &range, k), y, [1, range.len(), k, n], shift)
             })
         }
         (&[batch, m, k], &[count, inner, n]) if (batch, k) == (count, inner) && k > 0 => {
-            let tiles = split(lanes, batch, m * n, TILE).map(|range| (range.clone(), range.len() * m * n));
+            let tiles = split(lanes, batch, m * n).map(|range| (range.clone(), range.len() * m * n));
             fill(engine, holder, &[batch, m, n], tiles, |engine, range| {
                 engine.matmul(&rows(x, &range, m * k), &rows(y, &range, k * n), [range.len(), m, k, n], shift)
             })

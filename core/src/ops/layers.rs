@@ -4,8 +4,14 @@
 //! free. [`activate`] pools and rectifies in that ring, and widens last.
 
 use super::basic::rectify;
-use super::tiles::{TILE, fill, pair_holder, ranges, runs, split};
-use crate::{Engine, Result, Secret, engine::Tile, fixed::FRACTION, weights::Weights};
+use super::tiles::{fill, pair_holder, runs};
+use crate::{
+    Engine, Result, Secret,
+    engine::Tile,
+    fixed::FRACTION,
+    tiling::{ranges, split},
+    weights::Weights,
+};
 use alloc::vec::Vec;
 use core::ops::Range;
 use malod_kernels::{Geometry, update};
@@ -118,13 +124,13 @@ fn cut(lanes: usize, geometry: &Geometry, outputs: usize) -> (Vec<Range<usize>>,
 pub(crate) fn activate(engine: &mut dyn Engine, x: &Secret, activation: Activation) -> Result<Secret> {
     let holder = if activation.shares { engine.holder() } else { pair_holder(engine) };
     let Some(pool) = activation.pool else {
-        let tiles = split(engine.lanes(), x.len(), 1, TILE).map(|range| (range.clone(), range.len()));
+        let tiles = split(engine.lanes(), x.len(), 1).map(|range| (range.clone(), range.len()));
         return fill(engine, holder, x.shape(), tiles, |engine, range| activation.finish(engine, x.pair_slice(range)));
     };
     let (height, width, channels) = (x.shape[0], x.shape[1], x.shape[2]);
     let (row, pooled_width) = (width * channels, pool.output(width));
     let shape = [pool.output(height), pooled_width, channels];
-    let tiles = split(engine.lanes(), shape[0], row, TILE).map(|rows| (rows.clone(), rows.len() * shape[1] * channels));
+    let tiles = split(engine.lanes(), shape[0], row).map(|rows| (rows.clone(), rows.len() * shape[1] * channels));
     fill(engine, holder, &shape, tiles, |engine, rows| {
         let down = (0..pool.kernel).map(|offset| {
             let picked = runs(x, rows.len(), row, |y| pool.source(rows.start + y, offset, height) * row);
@@ -136,17 +142,24 @@ pub(crate) fn activate(engine: &mut dyn Engine, x: &Secret, activation: Activati
                 |pixel| pixel / pooled_width * row + pool.source(pixel % pooled_width, offset, width) * channels;
             runs(&tall, rows.len() * pooled_width, channels, start)
         });
-        let pooled = maximum(engine, across, activation.bits)?;
-        activation.finish(engine, pooled)
+        // A zero among the candidates rectifies in the same rounds.
+        let zero = activation.relu.then(|| Secret::zeros(tall.holder(), &[rows.len() * pooled_width, channels]));
+        let pooled = maximum(engine, across.chain(zero), activation.bits)?;
+        Activation { relu: false, ..activation }.finish(engine, pooled)
     })
 }
 
-/// The element-wise maximum of tensors in pair form, by max(a, b) = b + relu(a - b).
-fn maximum(engine: &mut dyn Engine, mut candidates: impl Iterator<Item = Secret>, bits: u32) -> Result<Secret> {
-    let first = candidates.next().expect("a window is not empty");
-    candidates.try_fold(first, |best, other| {
-        engine.relu(&best.minus(&other)?, bits + 1, narrow_ring(bits))?.reshape(other.shape())?.plus(&other)
-    })
+/// The element-wise maximum of tensors in pair form, by a tournament of max(a, b) = b + relu(a - b).
+fn maximum(engine: &mut dyn Engine, candidates: impl Iterator<Item = Secret>, bits: u32) -> Result<Secret> {
+    let mut left: Vec<_> = candidates.collect();
+    while left.len() > 1 {
+        let (matches, len) = (left.len() / 2, left[0].len());
+        let [a, b] = [(); 2].map(|()| Secret::concat(&left.split_off(left.len() - matches).iter().collect::<Vec<_>>()));
+        let b = b?;
+        let winners = engine.relu(&a?.minus(&b)?, bits + 1, narrow_ring(bits))?.plus(&b)?;
+        left.extend((0..matches).map(|winner| winners.slice(winner * len..(winner + 1) * len)));
+    }
+    Ok(left.remove(0))
 }
 
 impl Activation {

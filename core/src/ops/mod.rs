@@ -59,6 +59,7 @@ pub use layers::Pool;
 pub use malod_kernels::Method;
 pub use maps::{Filters, convolve, linear, max_pool, nearest};
 pub use maths::{ceil, floor, reciprocal, sigmoid, softmax};
+pub(crate) use nms::Overlaps;
 pub use nms::{nms, nms_by_class, nms_revealing};
 pub use norm::{layer_norm, rsqrt};
 pub use rank::top_k;

@@ -17,15 +17,15 @@ const LABEL_BITS: u32 = 16;
 /// `groups` are the sizes of runs of boxes, each sorted best first. A box survives if its `valid` flag (`[n]`, the
 /// integer 1 or 0) is set and no earlier survivor of its group has an intersection over union above `iou` with it.
 ///
-/// - Range: clipped boxes; `iou` from 0 to 1, rounded to thousandths.
+/// - Range: clipped boxes, with x1 <= x2 and y1 <= y2; `iou` from 0 to 1, rounded to thousandths.
 /// - Error: none. Nothing is divided or truncated.
-/// - Cost: five ReLUs, a product and a comparison for each pair within a group, then a greedy pass on secret bits
+/// - Cost: six ReLUs, a product and a comparison for each pair within a group, then a greedy pass on secret bits
 ///   whose rounds grow with the largest group.
 /// - Opens: nothing.
 #[doc(alias = "SecNMS")]
 pub fn nms(engine: &mut dyn Engine, boxes: &Secret, valid: &Secret, groups: &[usize], iou: f64) -> Result<Secret> {
     check(engine, boxes, valid, groups)?;
-    suppress(engine, boxes, SIDE_BITS, valid, groups, Threshold::new(iou)?)
+    Overlaps::in_groups(engine, boxes, groups, iou)?.suppress(engine, valid)
 }
 
 /// [`nms`] over one sorted list, in which only boxes with equal secret `labels` suppress each other.
@@ -42,13 +42,9 @@ pub fn nms_by_class(
     valid: &Secret,
     iou: f64,
 ) -> Result<Secret> {
-    let groups = [valid.len()];
-    check(engine, boxes, valid, &groups)?;
+    check(engine, boxes, valid, &[valid.len()])?;
     check_operands(engine, &[labels, valid])?;
-    // Each class moves sideways into a strip of its own.
-    let (strips, zeros) = (labels.clone().times(MAX_COORDINATE as i64), Secret::zeros(labels.holder(), &groups));
-    let apart = Secret::concat(&[&strips, &zeros, &strips, &zeros])?.reshape(boxes.shape())?.plus(boxes)?;
-    suppress(engine, &apart, SIDE_BITS + LABEL_BITS, valid, &groups, Threshold::new(iou)?)
+    Overlaps::by_class(engine, boxes, labels, iou)?.suppress(engine, valid)
 }
 
 /// [`nms`] as the paper does it: each server works on the opened boxes, and all four compare the outcome.
@@ -127,46 +123,77 @@ fn pairs(groups: &[usize]) -> impl Iterator<Item = (usize, usize)> {
     spans.flat_map(|Range { start, end }| (start..end).flat_map(move |i| (i + 1..end).map(move |j| (i, j))))
 }
 
-/// The secret suppression of boxes whose coordinates differ by less than a value of `bits`.
-fn suppress(
-    engine: &mut dyn Engine,
-    boxes: &Secret,
+/// Which boxes would suppress which: all of NMS that does not need to know which are valid.
+pub(crate) struct Overlaps {
+    margins: Secret,
     bits: u32,
-    valid: &Secret,
-    groups: &[usize],
-    threshold: Threshold,
-) -> Result<Secret> {
-    let total = groups.iter().map(|len| len * len.saturating_sub(1) / 2).sum();
-    if total == 0 {
-        return Ok(valid.clone());
+    groups: Vec<usize>,
+}
+
+impl Overlaps {
+    /// For [`nms`].
+    pub fn in_groups(engine: &mut dyn Engine, boxes: &Secret, groups: &[usize], iou: f64) -> Result<Self> {
+        Self::measure(engine, boxes, SIDE_BITS, groups, Threshold::new(iou)?)
     }
-    let areas = areas(engine, boxes)?.times(threshold.per_area);
-    let boxes = boxes.pair_slice(0..boxes.len());
-    let margins = elementwise(engine, &[total], |engine, range| {
-        let pairs: Vec<_> = pairs(groups).skip(range.start).take(range.len()).collect();
-        let sum = |areas: &[u64]| pairs.iter().map(|&(i, j)| areas[i].wrapping_add(areas[j])).collect();
-        let intersections = intersections(engine, &boxes, bits, &pairs)?;
-        areas.linear(&[pairs.len()], sum).minus(&intersections.times(threshold.per_intersection))
-    })?;
-    engine.suppress(&margins, threshold.bits(), valid, groups)?.reshape(valid.shape())
+
+    /// For [`nms_by_class`]: each class moves sideways into a strip of its own.
+    pub fn by_class(engine: &mut dyn Engine, boxes: &Secret, labels: &Secret, iou: f64) -> Result<Self> {
+        let groups = [labels.len()];
+        let (strips, zeros) = (labels.clone().times(MAX_COORDINATE as i64), Secret::zeros(labels.holder(), &groups));
+        let apart = Secret::concat(&[&strips, &zeros, &strips, &zeros])?.reshape(boxes.shape())?.plus(boxes)?;
+        Self::measure(engine, &apart, SIDE_BITS + LABEL_BITS, &groups, Threshold::new(iou)?)
+    }
+
+    /// The flags of the boxes that survive.
+    pub fn suppress(self, engine: &mut dyn Engine, valid: &Secret) -> Result<Secret> {
+        if self.margins.is_empty() {
+            return Ok(valid.clone());
+        }
+        engine.suppress(&self.margins, self.bits, valid, &self.groups)?.reshape(valid.shape())
+    }
+
+    /// For boxes whose coordinates differ by less than a value of `bits`.
+    fn measure(
+        engine: &mut dyn Engine,
+        boxes: &Secret,
+        bits: u32,
+        groups: &[usize],
+        threshold: Threshold,
+    ) -> Result<Self> {
+        let total = groups.iter().map(|len| len * len.saturating_sub(1) / 2).sum();
+        let areas = areas(engine, boxes)?.times(threshold.per_area);
+        let boxes = boxes.pair_slice(0..boxes.len());
+        let margins = elementwise(engine, &[total], |engine, range| {
+            let pairs: Vec<_> = pairs(groups).skip(range.start).take(range.len()).collect();
+            let sum = |areas: &[u64]| pairs.iter().map(|&(i, j)| areas[i].wrapping_add(areas[j])).collect();
+            let intersections = intersections(engine, &boxes, bits, &pairs)?;
+            areas.linear(&[pairs.len()], sum).minus(&intersections.times(threshold.per_intersection))
+        })?;
+        Ok(Self { margins, bits: threshold.bits(), groups: groups.to_vec() })
+    }
 }
 
 /// The area that each pair of `boxes`, in pair form, has in common; zero or negative if there is none.
 fn intersections(engine: &mut dyn Engine, boxes: &Secret, bits: u32, pairs: &[(usize, usize)]) -> Result<Secret> {
-    let (n, ring) = (boxes.len() / 4, bits + 1);
-    // For x and then y, the difference of the two coordinates that `pick` names.
-    let differences = |pick: &dyn Fn(usize, usize) -> [usize; 2]| {
-        boxes.linear(&[2 * pairs.len()], |part| {
-            let axis = |axis| pairs.iter().map(move |&(i, j)| pick(i, j).map(|index| part[axis * n + index]));
-            axis(0).chain(axis(1)).map(|[a, b]| a.wrapping_sub(b)).collect()
+    let (n, len, ring) = (boxes.len() / 4, pairs.len(), bits + 1);
+    // For each pair, a coordinate of one of its boxes less another: each is given as its box, 0 or 1, and its row.
+    let differences = |terms: &[[[usize; 2]; 2]]| {
+        boxes.linear(&[terms.len() * len], |part| {
+            let of = |&term: &[[usize; 2]; 2]| {
+                pairs.iter().map(move |&(i, j)| term.map(|[which, row]| part[row * n + [i, j][which]]))
+            };
+            terms.iter().flat_map(of).map(|[a, b]| a.wrapping_sub(b)).collect()
         })
     };
-    // Box i's side, less what sticks out of box j at either end.
-    let overhangs = [differences(&|i, j| [j, i]), differences(&|i, j| [2 * n + i, 2 * n + j])];
-    let [before, after] = halves(&engine.relu(&Secret::concat(&overhangs.each_ref())?, bits, ring)?);
-    let [across, down] = halves(&differences(&|i, _| [2 * n + i, i]).minus(&before)?.minus(&after)?);
-    // Once one factor is clamped, the product is positive only if both are. `widen` takes no negative value.
-    let factors = Secret::concat(&[&engine.relu(&across, bits, ring)?, &down.add_public(|_| MAX_COORDINATE)])?;
-    let [across, down] = halves(&engine.widen(&factors, ring, 64)?);
-    engine.multiply(&across, &down.add_public(|_| MAX_COORDINATE.wrapping_neg()), 0)
+    let [[x1, y1, x2, y2], [u1, v1, u2, v2]] = [0, 1].map(|which| [0, 1, 2, 3].map(|row| [which, row]));
+    let ramps = engine.relu(&differences(&[[u1, x1], [v1, y1], [x2, u2], [y2, v2], [u1, x2], [x1, u2]]), bits, ring)?;
+    let [before, after, gaps] = [0, 2, 4].map(|first| ramps.slice(first * len..(first + 2) * len));
+    // The first box's sides, less what sticks out of the second at either end. Adding the gap between the boxes stops
+    // one factor at zero, so that the product is positive only if both are.
+    let [across, down] = halves(&differences(&[[x2, x1], [y2, y1]]).minus(&before)?.minus(&after)?);
+    let across = halves(&gaps).iter().try_fold(across, Secret::plus)?;
+    // `widen` takes no negative value.
+    let factors = Secret::concat(&[&across, &down])?.add_public(|_| MAX_COORDINATE);
+    let [across, down] = halves(&engine.widen(&factors, ring, 64)?.add_public(|_| MAX_COORDINATE.wrapping_neg()));
+    engine.multiply(&across, &down, 0)
 }

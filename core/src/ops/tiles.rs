@@ -1,32 +1,8 @@
-//! Cuts large tensors into tiles, so that lanes share the work and no message is the size of a layer.
+//! Runs work on tiles, across the lanes, and joins the results.
 
-use crate::{Distance, Engine, Error, Holder, Result, Secret, engine::Job};
+use crate::{Distance, Engine, Error, Holder, Result, Secret, engine::Job, tiling::split};
 use alloc::{boxed::Box, vec::Vec};
 use core::ops::Range;
-
-/// Values in a tile of element-wise work: enough to hide a round trip, few enough to stay in cache.
-pub(crate) const TILE: usize = 1 << 18;
-
-/// Less work than this is not worth a second lane.
-const SMALLEST_TILE: usize = 1 << 13;
-
-/// Cuts `0..count` into ranges of at most `most`.
-pub(crate) fn ranges(count: usize, most: usize) -> impl Iterator<Item = Range<usize>> + Clone {
-    let step = most.max(1);
-    (0..count).step_by(step).map(move |start| start..count.min(start + step))
-}
-
-/// Cuts `count` items of `size` values each into even ranges of at most about `tile` values, as many for each lane.
-pub(crate) fn split(
-    lanes: usize,
-    count: usize,
-    size: usize,
-    tile: usize,
-) -> impl Iterator<Item = Range<usize>> + Clone {
-    let values = count * size;
-    let tiles = values.div_ceil(tile).next_multiple_of(lanes).min(values / SMALLEST_TILE).max(1);
-    ranges(count, count.div_ceil(tiles))
-}
 
 /// Runs `work` on each tile, across the lanes, and lays the results one after another in a tensor of `shape`.
 ///
@@ -64,7 +40,7 @@ pub(crate) fn elementwise(
     shape: &[usize],
     work: impl Fn(&mut dyn Engine, Range<usize>) -> Result<Secret> + Sync,
 ) -> Result<Secret> {
-    let tiles = split(engine.lanes(), shape.iter().product(), 1, TILE).map(|range| (range.clone(), range.len()));
+    let tiles = split(engine.lanes(), shape.iter().product(), 1).map(|range| (range.clone(), range.len()));
     let holder = engine.holder();
     fill(engine, holder, shape, tiles, work)
 }

@@ -103,12 +103,23 @@ impl Lane {
     /// Where it is kept, x is the widened halves plus 2^from ab, of their top bits a and b. The kept product is
     /// (s XOR t) ab = sa (b - tb) + (a - sa) tb.
     pub fn relu_into_shares(&mut self, half: &[u64], bits: u32, from: u32, ring: u32) -> Result<Shares<u64>> {
-        let keep = from_plane::<u64>(&self.not_negative(half, bits)?, half.len());
+        let keep = self.not_negative(half, bits)?;
+        in_narrowest!(ring.saturating_sub(from), self.select_into_shares(&keep, half, from, ring))
+    }
+
+    fn select_into_shares<R: Ring>(
+        &mut self,
+        plane: &[u64],
+        half: &[u64],
+        from: u32,
+        ring: u32,
+    ) -> Result<Shares<u64>> {
+        let keep = from_plane::<u64>(plane, half.len());
         let mut round = self.round(Message::Share);
         let carried = (from < ring).then(|| Carried::widened(half, from, ring));
         let tops = carried.as_ref().map(|carried| {
             let tops = map([&carried.bits[..]], |[top]| u64::from(top));
-            let halves = [0, 1].map(|flip| map([&tops[..], &keep], |[top, keep]| top & (keep ^ flip)));
+            let halves = [0, 1].map(|flip| map([&tops[..], &keep], |[top, keep]| R::narrow(top & (keep ^ flip))));
             halves.map(|half| round.reshare(Terms::pair(half), ring - from))
         });
         let selection = round.selection(keep, carried.as_ref().map_or(half, |carried| &carried.half), ring);

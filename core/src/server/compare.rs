@@ -6,7 +6,7 @@
 
 use super::{
     jmp::Lane,
-    ring::{Bits, Shares, Terms, accumulate, slices},
+    ring::{Bits, Ring, Terms, slices},
     trade::Adder,
 };
 use crate::{Message, Result};
@@ -15,10 +15,10 @@ use bytemuck::cast_vec;
 use malod_kernels::{map, to_planes, update};
 
 /// Neighbouring digits.
-struct Span {
+struct Span<'a> {
     generate: Terms<Bits>,
-    /// Terms, plus shares at hand. The lowest span has no carry to propagate.
-    propagate: Option<(Terms<Bits>, Shares<Bits>)>,
+    /// Terms, plus shares at hand, if any. The lowest span has no carry to propagate.
+    propagate: Option<(Terms<Bits>, [&'a [Bits]; 3])>,
 }
 
 impl Lane {
@@ -35,25 +35,34 @@ impl Lane {
     pub fn carry(&mut self, planes: &[Vec<u64>], len: usize) -> Result<Vec<u64>> {
         let (adder, words) = (Adder::choose(self.distance, planes.len(), len), len.div_ceil(64));
         let digits = planes.rchunks(adder.digit).rev();
-        let codes: Vec<_> = digits.clone().flat_map(thermometer).collect();
-        let codes = self.reshare(Message::Digits, Terms::pair(cast_vec(codes.concat())), 64)?;
+        let mut codes = vec![0; adder.codes(planes.len()) * words];
+        let mut rest = &mut codes[..];
+        for digit in digits.clone() {
+            thermometer(digit, rest.split_off_mut(..((1 << digit.len()) - 1) * words).expect("the codes were counted"));
+        }
+        let codes = self.reshare(Message::Digits, Terms::pair(cast_vec(codes)), 64)?;
 
-        let mut first = 0;
+        let (mut first, zeros) = (0, vec![Bits(0); words]);
         let mut spans = Vec::new();
         for digit in digits {
             let max = (1 << digit.len()) - 1;
-            let code = |k: usize| slices(&codes).map(|part| &part[(first + k - 1) * words..][..words]);
-            // The sum of A's T_k times B's T_l over all k + l in `sums`.
+            let code = |slot: usize, k: usize| match (1..=max).contains(&k) {
+                true => &codes[slot][(first + k - 1) * words..][..words],
+                false => &zeros[..],
+            };
+            // The sum of A's T_k times B's T_l over all k + l in `sums`, as in `Terms::cross`.
             let convolution = |sums: [usize; 2]| {
-                let pairs =
-                    sums.into_iter().flat_map(|sum| ((sum - max).max(1)..sum.min(max + 1)).map(move |k| (k, sum - k)));
-                let mut pairs = pairs.map(|(k, l)| (code(k), code(l)));
-                let (own, other) = pairs.next().expect("some digits have such a sum");
-                pairs.fold(Terms::cross(own, other), |sum, (own, other)| sum.plus_cross(own, other))
+                let [second, third] = [2, 1].map(|own| {
+                    let factors = |k: usize| [code(own, k), code(0, sums[0] - k), code(0, sums[1] - k)];
+                    let mut term = map(factors(1), |[a, b, c]| a.mul(b.add(c)));
+                    (2..=max).for_each(|k| update(&mut term, factors(k), |sum, [a, b, c]| sum.add(a.mul(b.add(c)))));
+                    term
+                });
+                Terms([Vec::new(), second, third])
             };
             spans.push(Span {
                 generate: convolution([max + 1, max + 2]),
-                propagate: (first > 0).then(|| (convolution([max, max + 2]), code(max).map(<[Bits]>::to_vec))),
+                propagate: (first > 0).then(|| (convolution([max, max + 2]), [0, 1, 2].map(|slot| code(slot, max)))),
             });
             first += max;
         }
@@ -67,7 +76,7 @@ impl Lane {
     }
 
     /// Merges spans two by two, in one round.
-    fn merge(&mut self, spans: Vec<Span>) -> Result<Vec<Span>> {
+    fn merge<'a>(&mut self, spans: Vec<Span<'a>>) -> Result<Vec<Span<'a>>> {
         let mut round = self.round(Message::And);
         let mut spans = spans.into_iter();
         let mut merges = Vec::new();
@@ -82,24 +91,31 @@ impl Lane {
             let [low, high] = propagates.map(|both| {
                 let (pending, at_hand) = both?;
                 let mut shares = pending.complete(&verified);
-                shares.iter_mut().zip(at_hand).for_each(|(sum, addend)| accumulate(sum, addend));
+                for (sum, addend) in shares.iter_mut().zip(at_hand).filter(|(_, addend)| !addend.is_empty()) {
+                    update(sum, [addend], |sum, [addend]| sum.add(addend));
+                }
                 Some(shares)
             });
             let high = high.expect("only the lowest span does not propagate");
             Span {
                 generate: generate.plus(Terms::product(slices(&high), slices(&carry.complete(&verified)))),
-                propagate: low.map(|low| (Terms::product(slices(&high), slices(&low)), Shares::default())),
+                propagate: low.map(|low| (Terms::product(slices(&high), slices(&low)), Default::default())),
             }
         });
         Ok(merged.collect())
     }
 }
 
-/// The planes [digit >= k] for k = 1, 2, ..., from the digit's bit planes.
-fn thermometer(digit: &[Vec<u64>]) -> Vec<Vec<u64>> {
-    digit.iter().fold(vec![], |lower: Vec<Vec<u64>>, top| {
-        let either = lower.iter().map(|plane| map([&plane[..], top], |[low, top]| low | top));
-        let both = lower.iter().map(|plane| map([&plane[..], top], |[low, top]| low & top));
-        either.chain([top.clone()]).chain(both).collect()
-    })
+/// Fills `code` with the planes [digit >= k] for k = 1, 2, ..., from the digit's bit planes.
+fn thermometer(digit: &[Vec<u64>], code: &mut [u64]) {
+    for (bit, top) in digit.iter().enumerate() {
+        // From the code of the lower bits: either that or this bit, this bit, and both.
+        let (lower, higher) = code.split_at_mut(((1 << bit) - 1) * top.len());
+        let (middle, higher) = higher.split_at_mut(top.len());
+        middle.copy_from_slice(top);
+        for (low, high) in lower.chunks_mut(top.len()).zip(higher.chunks_mut(top.len())) {
+            update(high, [low, top], |_, [low, top]| low & top);
+            update(low, [&top[..]], |low, [top]| low | top);
+        }
+    }
 }

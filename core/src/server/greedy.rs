@@ -9,21 +9,24 @@ use super::{
     jmp::Lane,
     ring::{Bits, Ring, Shares, Terms, accumulate, half, slices},
 };
-use crate::{Message, Result, Secret, ServerId};
+use crate::{Message, Result, Secret, ServerId, tiling::split_bits};
 use alloc::{vec, vec::Vec};
-use core::array;
-use malod_kernels::to_planes;
+use core::iter;
+use malod_kernels::{to_planes, update};
 
 /// Boxes in a block.
 pub const BLOCK: usize = 8;
-const PATTERNS: usize = 1 << BLOCK;
+pub const PATTERNS: usize = 1 << BLOCK;
+/// The rounds that join the tables of single boxes two by two: the patterns of each before, and of all after.
+pub const JOINS: [(usize, usize); 3] = [(2, 16), (4, 32), (16, PATTERNS)];
 /// Boxes whose tables are built together: a whole number of words.
 pub const STRETCH: usize = 256;
 
 impl Server {
     pub(super) fn greedy(&mut self, margins: &Secret, bits: u32, valid: &Secret, groups: &[usize]) -> Result<Secret> {
-        let overlaps =
-            self.across(margins.len(), |lane, tile| lane.negative(&margins.pair_slice(tile).parts[0], bits))?;
+        let overlaps = self.across(split_bits(self.lanes.len(), margins.len()), |lane, tile| {
+            lane.negative(&margins.pair_slice(tile).parts[0], bits)
+        })?;
         let (overlaps, lane) = (overlaps.concat(), self.lane());
 
         // Sets of boxes are laid out as [group][word], every group as wide as the largest.
@@ -72,25 +75,54 @@ impl Stretch {
 }
 
 impl Lane {
-    /// Whom each block spares, as `[pattern][block][group][word]`. Each box of a block doubles the patterns.
+    /// Whom each block spares, as `[pattern][block][group][word]`.
+    ///
+    /// A pattern first names the boxes that are kept, so that its entry is a product, made in three rounds. Then, box
+    /// by box, it comes to name those that are alive: such a box is kept if the ones before it spare it.
     fn tables(&mut self, stretch: &Stretch, rows: &Shares<Bits>) -> Result<Shares<Bits>> {
         let (&Stretch { first, blocks, count, words, skipped }, width) = (stretch, stretch.width());
-        let mut spared = self.plus_public(build(blocks * count * width, |_, _| Bits(0)), |_| !0);
-        for member in 0..BLOCK {
-            let len = spared[0].len();
-            let this_box = |index: usize| first + index / (count * width) % blocks * BLOCK + member;
-            let kept = build(len, |slot, i| spread(&spared[slot][i - i % width..], this_box(i) - first));
-            let overlaps = build(len, |slot, i| {
-                rows[slot][(this_box(i) * count + i / width % count) * words + skipped + i % width]
-            });
-            let suppressed = self.and_gate(&kept, &overlaps)?;
-            let lost = self.and_gate(&spared, &suppressed)?;
-            for (spared, mut lost) in spared.iter_mut().zip(lost) {
-                accumulate(&mut lost, spared.clone());
-                spared.extend(lost);
+        let size = blocks * count * width;
+        let entries = |table: &Shares<Bits>, count: usize, source: &dyn Fn(usize) -> usize| {
+            table
+                .each_ref()
+                .map(|part| (0..count).map(|i| &part[source(i) * size..][..size]).collect::<Vec<_>>().concat())
+        };
+        // Each box alone has two patterns: it spares everyone, or whom it does not overlap.
+        let mut table = rows.each_ref().map(|rows| {
+            let row = |member, set: usize| {
+                &rows[((first + set / count * BLOCK + member) * count + set % count) * words..][skipped..words]
+            };
+            let alone = |member| {
+                iter::repeat_n(Bits(0), size).chain((0..blocks * count).flat_map(move |set| row(member, set)).copied())
+            };
+            (0..BLOCK).flat_map(alone).collect::<Vec<_>>()
+        });
+        if let Some(public) = self.id.slot(ServerId::ALL[0]) {
+            table[public].iter_mut().for_each(|bits| bits.0 = !bits.0);
+        }
+        for (patterns, len) in JOINS {
+            let joined = patterns * patterns;
+            let low = entries(&table, len, &|i| i / joined * 2 * patterns + i % patterns);
+            let high = entries(&table, len, &|i| (i / joined * 2 + 1) * patterns + i % joined / patterns);
+            table = self.and_gate(&low, &high)?;
+        }
+        for member in 1..BLOCK {
+            let (bit, earlier) = (1 << member, |i: usize| i % (1 << member));
+            let without = |i: usize| 2 * i - earlier(i);
+            let mut kept = entries(&table, PATTERNS / 2, &earlier);
+            for (index, set) in kept.iter_mut().flat_map(|part| part.chunks_mut(width).enumerate()) {
+                let place = index / count % blocks * BLOCK + member;
+                set.fill(Bits((set[place / 64].0 >> (place % 64) & 1).wrapping_neg()));
+            }
+            let [mut change, other] = [bit, 0].map(|bit| entries(&table, PATTERNS / 2, &|i| without(i) + bit));
+            change.iter_mut().zip(&other).for_each(|(change, other)| update(change, [&other[..]], |a, [b]| a.add(b)));
+            for ((part, change), other) in table.iter_mut().zip(self.and_gate(&kept, &change)?).zip(other) {
+                for (i, (change, other)) in change.chunks(size).zip(other.chunks(size)).enumerate() {
+                    update(&mut part[(without(i) + bit) * size..][..size], [change, other], |_, [a, b]| a.add(b));
+                }
             }
         }
-        Ok(spared)
+        Ok(table)
     }
 
     /// Looks up a block's entry by the boxes of it that are alive, and keeps alive only whom that spares.
@@ -131,21 +163,4 @@ impl Lane {
     fn and_gate(&mut self, x: &Shares<Bits>, y: &Shares<Bits>) -> Result<Shares<Bits>> {
         self.reshare(Message::And, Terms::product(slices(x), slices(y)), 64)
     }
-
-    fn plus_public(&self, mut shares: Shares<Bits>, word: impl Fn(usize) -> u64) -> Shares<Bits> {
-        if let Some(first) = self.id.slot(ServerId::ALL[0]) {
-            shares[first].iter_mut().enumerate().for_each(|(i, bits)| bits.0 ^= word(i));
-        }
-        shares
-    }
-}
-
-/// Shares from each slot and index to a word.
-fn build(len: usize, word: impl Fn(usize, usize) -> Bits) -> Shares<Bits> {
-    array::from_fn(|slot| (0..len).map(|index| word(slot, index)).collect())
-}
-
-/// One bit of a set, in all 64 places.
-fn spread(set: &[Bits], bit: usize) -> Bits {
-    Bits((set[bit / 64].0 >> (bit % 64) & 1).wrapping_neg())
 }

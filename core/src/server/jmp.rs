@@ -176,7 +176,9 @@ impl<'a> Round<'a> {
             let mut lengths = expected.into_iter();
             let receive = lane.inbox.each_mut().map(|inbox| {
                 let len = lengths.next().unwrap_or_default();
-                inbox.resize(len.max(inbox.len()), 0);
+                if inbox.len() < len {
+                    *inbox = vec![0; len];
+                }
                 &mut inbox[..len]
             });
             link.exchange(kind, array::from_fn(|slot| &lane.outbox[slot][..]), receive)?;

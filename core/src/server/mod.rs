@@ -31,9 +31,6 @@ use ring::{Shares, Terms};
 /// Changes whenever servers of two versions could no longer work together.
 const PROTOCOL: &[u8] = b"malod protocol 1";
 
-/// Values in a tile of top-k or NMS: a whole number of 64-bit words.
-pub(crate) const TILE: usize = 1 << 18;
-
 /// What a server has sent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Traffic {
@@ -168,18 +165,18 @@ impl Server {
         self.lanes.iter_mut().for_each(Lane::abort);
     }
 
-    /// The result of `run` on each tile of `0..len`.
+    /// The result of `run` on each of `tiles`, across the lanes.
     fn across<T: Send>(
         &mut self,
-        len: usize,
+        tiles: impl Iterator<Item = Range<usize>>,
         run: impl Fn(&mut Lane, Range<usize>) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
-        let mut results: Vec<_> = (0..len.div_ceil(TILE)).map(|_| None).collect();
-        self.fork(results.iter_mut().enumerate().collect(), 1, |server, (tile, result)| {
-            *result = Some(run(server.lane(), tile * TILE..len.min((tile + 1) * TILE))?);
+        let mut results: Vec<_> = tiles.map(|tile| (tile, None)).collect();
+        self.fork(results.iter_mut().collect(), 1, |server, (tile, result)| {
+            *result = Some(run(server.lane(), tile.clone())?);
             Ok(())
         })?;
-        Ok(results.into_iter().flatten().collect())
+        Ok(results.into_iter().flat_map(|(_, result)| result).collect())
     }
 }
 

@@ -7,7 +7,7 @@ use super::{
     jmp::{Lane, Route},
     ring::{Bits, Ring, Shares, accumulate, half, slices},
 };
-use crate::{Distance, Holder, Message, Result, Secret, ServerId, engine::Group};
+use crate::{Distance, Holder, Message, Result, Secret, ServerId, engine::Group, tiling::split};
 use alloc::vec::Vec;
 use bytemuck::{cast_slice, cast_vec};
 use core::ops::Range;
@@ -17,20 +17,26 @@ impl Server {
     pub(super) fn rank(&mut self, table: &Secret, groups: &[Group], bits: u32) -> Result<Secret> {
         let columns: usize = groups.iter().map(|group| group.len).sum();
         let rows = table.len().checked_div(columns).unwrap_or(0);
+        let lanes = self.lanes.len();
         let index_bits = groups.iter().map(|group| group.len.next_power_of_two().ilog2()).max().unwrap_or(0);
 
         // Reduced exactly and followed by their index, the keys are distinct even after an overflow.
         let unsigned = table.pair_slice(0..columns).add_public(|_| 1 << (bits - 1));
-        let reduced = self.across(columns, |lane, tile| lane.low_bits(unsigned.parts[0][tile].to_vec(), bits))?;
-        let reduced = self.flat([0, 1, 2].map(|slot| reduced.iter().flat_map(|tile| &tile[slot]).copied().collect()));
+        let reduced =
+            self.across(split(lanes, columns, 1), |lane, tile| lane.low_bits(unsigned.parts[0][tile].to_vec(), bits))?;
+        let reduced = self.flat(joined(&reduced));
         let tiebreak: Vec<_> = groups.iter().flat_map(|group| (0..group.len as u64).rev()).collect();
         let keys = reduced.times(1 << index_bits).add_public(|column| tiebreak[column]);
 
         let all = Secret::concat(&[table, &keys])?;
-        let shuffled = self.lane().shuffle(slices(&all.parts).map(<[u64]>::to_vec), groups)?;
+        let permutations = ServerId::ALL.map(|blind| self.lane().permutation(blind, groups));
+        let shuffled = joined(&self.across(split(lanes, rows + 1, columns), |lane, rows| {
+            let shares = slices(&all.parts).map(|part| part[rows.start * columns..rows.end * columns].to_vec());
+            lane.shuffle(shares, &permutations)
+        })?);
         let keys = half(slices(&shuffled).map(|part| &part[table.len()..]));
         let best = select(self.lanes[0].distance, groups, |pairs| {
-            let tiles = self.across(pairs.len(), |lane, tile| {
+            let tiles = self.across(split(lanes, pairs.len(), 1), |lane, tile| {
                 let differences: Vec<_> = pairs[tile].iter().map(|&[a, b]| keys[a].sub(keys[b])).collect();
                 let less = lane.negative(&differences, bits + index_bits + 1)?;
                 let less = lane.open::<Bits>(Message::Order, cast_vec(less))?;
@@ -87,6 +93,10 @@ pub fn select(
     Ok(kept.flatten().map(|place| order[place]).collect())
 }
 
+fn joined(tiles: &[Shares<u64>]) -> Shares<u64> {
+    [0, 1, 2].map(|slot| tiles.iter().map(|tile| &tile[slot][..]).collect::<Vec<_>>().concat())
+}
+
 /// Each key meets the pivots before it.
 fn comparisons(len: usize, pivots: usize) -> usize {
     let pivots = pivots.min(len);
@@ -101,13 +111,12 @@ fn ranges(groups: &[Group]) -> impl Iterator<Item = Range<usize>> + Clone {
 }
 
 impl Lane {
-    /// Permutes the columns of a table within their groups, in four passes, each unknown to one server.
+    /// Permutes the columns of some rows of a table, in four passes, each unknown to one server.
     ///
     /// In the pass hidden from server g, its new shares are fresh masks, and the other three assemble share g.
-    fn shuffle(&mut self, mut shares: Shares<u64>, groups: &[Group]) -> Result<Shares<u64>> {
+    fn shuffle(&mut self, mut shares: Shares<u64>, permutations: &[Vec<usize>; 4]) -> Result<Shares<u64>> {
         let (id, len) = (self.id, shares[0].len());
-        for blind in ServerId::ALL {
-            let permutation = self.permutation(blind, groups);
+        for (blind, permutation) in ServerId::ALL.into_iter().zip(permutations) {
             let permuted = |share: ServerId| match (id.slot(blind), id.slot(share)) {
                 (Some(_), Some(slot)) => {
                     shares[slot].chunks(permutation.len()).flat_map(|row| permutation.iter().map(|&i| row[i])).collect()

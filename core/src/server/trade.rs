@@ -18,14 +18,14 @@ impl Distance {
     pub(crate) fn round_bytes(self) -> usize {
         match self {
             Self::Near => 1 << 16,
-            Self::Far => 1 << 19,
+            Self::Far => 1 << 20,
         }
     }
 
     /// The comparisons that one batch of a sort may spend on extra pivots, which save batches.
     pub(crate) fn comparisons(self) -> usize {
         match self {
-            Self::Near => 1 << 15,
+            Self::Near => 1 << 16,
             Self::Far => 1 << 18,
         }
     }

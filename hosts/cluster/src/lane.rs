@@ -5,6 +5,7 @@ use crate::{
     channel::{allowance, pull},
 };
 use malod_core::{Link, LinkError, Message, ServerId};
+use nix::{libc, setsockopt_impl, sockopt_impl, sys::socket::setsockopt};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustls::Connection;
 use std::{
@@ -20,6 +21,17 @@ const BATCH: usize = 256 << 10;
 /// Bytes before each message: its length, and zeros. With only eight, TLS would copy every record to 13 bytes past its
 /// place in a page, where AMD's processors copy 15 times slower.
 const HEADER: usize = 64;
+
+/// Bytes that a peer may have on their way at first: the message of a tile.
+const WINDOW: usize = 4 << 20;
+
+sockopt_impl!(LowWater, SetOnly, libc::SOL_SOCKET, libc::SO_RCVLOWAT, usize);
+
+/// Linux grows a receive buffer only round trip by round trip, and a fixed size is capped by `rmem_max`. But it also
+/// grows it at once to fit a low-water mark, and leaves it so.
+fn open_window(socket: &TcpStream) -> io::Result<()> {
+    Ok([WINDOW, 1].iter().try_for_each(|bytes| setsockopt(socket, LowWater, bytes))?)
+}
 
 /// A TLS connection that never blocks.
 pub struct Pipe {
@@ -39,6 +51,7 @@ impl Read for Shared {
 impl Pipe {
     pub fn new(channel: Channel) -> io::Result<Self> {
         let (mut tls, socket) = channel.into_nonblocking()?;
+        open_window(&socket)?;
         tls.set_buffer_limit(Some(BATCH));
         Ok(Self { tls, incoming: BufReader::with_capacity(BATCH, Shared(socket)) })
     }

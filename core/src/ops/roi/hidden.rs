@@ -1,12 +1,17 @@
 //! Sampling that opens nothing: bilinear weights for every row and column of the atlas, then two matrix products.
 
 use super::{
-    super::tiles::{TILE, fill, ranges, split},
+    super::tiles::{fill, runs},
     Sampling,
     atlas::Atlas,
     grid::Regions,
 };
-use crate::{Engine, Result, Secret, engine::Tile, weights::Weights};
+use crate::{
+    Engine, Result, Secret,
+    engine::Tile,
+    tiling::{ranges, split},
+    weights::Weights,
+};
 use alloc::vec::Vec;
 use malod_kernels::Geometry;
 
@@ -28,11 +33,10 @@ pub(super) fn sample(engine: &mut dyn Engine, atlas: &Atlas, regions: &Regions, 
 
     let mut result = Secret::zeros(engine.holder(), &[n, bins, bins, atlas.channels]);
     for tile in ranges(n, n.div_ceil(n.div_ceil(TILE_REGIONS).max(1))) {
-        let mut weights = |axis: usize| {
-            let [start, end] = [tile.start, tile.end].map(|region| (axis * n + region) * bins * samples);
-            weights(engine, &at.pair_slice(start..end), atlas, axis, samples, fraction)
+        let along = |axis: usize| {
+            at.pair_slice((axis * n + tile.start) * bins * samples..(axis * n + tile.end) * bins * samples)
         };
-        let weights = [weights(0)?, weights(1)?];
+        let weights = weights(engine, &[0, 1].map(along), atlas, samples, fraction)?;
         let pooled = contract(engine, atlas, &weights, sampling, 2 * fraction)?;
         for (whole, part) in result.parts.iter_mut().zip(&pooled.parts) {
             whole[tile.start * bins * bins * atlas.channels..][..part.len()].copy_from_slice(part);
@@ -41,32 +45,49 @@ pub(super) fn sample(engine: &mut dyn Engine, atlas: &Atlas, regions: &Regions, 
     Ok(result)
 }
 
-/// The weight of each cell along one axis of the atlas, summed over the samples of each bin: `[bin, cell]`.
+/// The weight of each cell along each axis of the atlas, summed over the samples of each bin: `[bin, cell]`.
 ///
 /// The bilinear weight max(0, 1 - |at - j|) is the second difference in j of relu(at - j).
 fn weights(
     engine: &mut dyn Engine,
-    at: &Secret,
+    at: &[Secret; 2],
     atlas: &Atlas,
-    axis: usize,
     samples: usize,
     fraction: u32,
-) -> Result<Secret> {
-    let (cells, reach) = (atlas.size[axis], atlas.size[atlas.long_axis()]);
-    let (bins, knots) = (at.len() / samples, cells + 2);
-    let (bits, holder) = (fraction + (2 * reach).ilog2() + 2, engine.holder());
+) -> Result<[Secret; 2]> {
+    let (bins, [width, height]) = (at[0].len() / samples, atlas.size);
+    let (bits, holder) = (fraction + (2 * width.max(height)).ilog2() + 2, engine.holder());
     let ring = bits + samples.ilog2();
-    let tiles = split(engine.lanes(), bins, samples * knots, TILE).map(|tile| (tile.clone(), tile.len() * cells));
-    fill(engine, holder, &[bins, cells], tiles, |engine, tile| {
-        let distances = at.gather(&[tile.len() * samples * knots], |i| tile.start * samples + i / knots)?;
-        let distances = distances.add_public(|i| 1u64.wrapping_sub((i % knots) as u64) << fraction);
-        let hats = engine.relu(&distances, bits, ring)?.linear(&[tile.len() * cells], |ramps| {
+    let tiles = split(engine.lanes(), bins, samples * (width + height))
+        .map(|tile| (tile.clone(), tile.len() * (width + height)));
+    // A bin's row holds the knots of each sample along x, then along y.
+    let (across, row) = (samples * (width + 2), samples * (width + height + 4));
+    let knots: Vec<_> = (0..2)
+        .flat_map(|axis| {
+            (0..samples).flat_map(move |sample| (0..atlas.size[axis] as u64 + 2).map(move |knot| (axis, sample, knot)))
+        })
+        .collect();
+    let both = fill(engine, holder, &[bins, width + height], tiles, |engine, tile| {
+        let at =
+            Secret::concat(&at.each_ref().map(|at| at.slice(tile.start * samples..tile.end * samples)).each_ref())?;
+        let bins = tile.len();
+        let distances = at.linear(&[bins * row], |at| {
+            let of = |bin| knots.iter().map(move |&(axis, sample, _)| at[(axis * bins + bin) * samples + sample]);
+            (0..bins).flat_map(of).collect()
+        });
+        let distances = distances.add_public(|i| 1u64.wrapping_sub(knots[i % row].2) << fraction);
+        let hats = engine.relu(&distances, bits, ring)?.linear(&[bins * (width + height)], |ramps| {
             let hat = |ramp: &[u64]| ramp[0].wrapping_add(ramp[2]).wrapping_sub(ramp[1] << 1);
-            let sum = |bin: &[u64], j| bin.chunks(knots).map(|ramp| hat(&ramp[j..])).fold(0, u64::wrapping_add);
-            ramps.chunks(samples * knots).flat_map(|bin| (0..cells).map(move |j| sum(bin, j))).collect()
+            let axes = ramps.chunks(row).flat_map(|bin| [(&bin[..across], width), (&bin[across..], height)]);
+            let sum = |ramps: &[u64], cells, j| {
+                ramps.chunks(cells + 2).map(|ramp| hat(&ramp[j..])).fold(0, u64::wrapping_add)
+            };
+            axes.flat_map(|(ramps, cells)| (0..cells).map(move |j| sum(ramps, cells, j))).collect()
         });
         engine.widen(&hats, ring, 64)
-    })
+    })?;
+    Ok([(0, width), (width, height)]
+        .map(|(first, cells)| runs(&both, bins, cells, |bin| bin * (width + height) + first)))
 }
 
 /// Weighs the atlas along its long axis, which leaves the least to send, and then along the short one.

@@ -1,11 +1,7 @@
 //! The paper's sampling: the cells are opened and read directly, and only their weights stay secret.
 
 use super::{
-    super::{
-        boxes::halves,
-        low_bits, multiply,
-        tiles::{TILE, fill, split},
-    },
+    super::{boxes::halves, low_bits, multiply, tiles::fill},
     Sampling,
     atlas::Atlas,
     grid::Regions,
@@ -13,6 +9,7 @@ use super::{
 use crate::{
     Engine, Result, Secret,
     fixed::{FRACTION, ONE},
+    tiling::split,
 };
 use alloc::vec::Vec;
 
@@ -34,7 +31,7 @@ pub(super) fn sample(engine: &mut dyn Engine, atlas: &Atlas, regions: &Regions, 
 
     let (side, fraction) = (2 * samples, (sampling.spare_bits() - 1).min(2 * FRACTION));
     let taps = side * side;
-    let tiles = split(engine.lanes(), n * bins * bins, taps * channels, 4 * TILE);
+    let tiles = split(engine.lanes(), n * bins * bins, (taps * channels).div_ceil(4));
     let tiles = tiles.map(|tile| (tile.clone(), tile.len() * channels));
     fill(engine, x_weights.holder(), &[n, bins, bins, channels], tiles, |engine, tile| {
         let count = tile.len() * taps;
