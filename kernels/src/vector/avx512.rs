@@ -1,6 +1,6 @@
 //! Eight lanes, with a native 64-bit multiply.
 
-use core::arch::x86_64::*;
+use core::arch::{asm, x86_64::*};
 
 use super::Vector;
 
@@ -55,13 +55,22 @@ impl Vector for Avx512 {
 
     #[inline(always)]
     unsafe fn mul_add(sum: Self::Sum, a: Self, b: Self) -> Self::Sum {
-        sum.add(Self(_mm512_mullo_epi64(a.0, b.0)))
+        sum.add(Self(multiply(a.0, b.0)))
     }
 
     #[inline(always)]
     unsafe fn end(sum: Self::Sum) -> Self {
         sum
     }
+}
+
+/// `vpmullq` over its own first factor. On Sapphire Rapids it waits for its destination's last writer, so products
+/// that the compiler put in one spare register would run one after another.
+#[inline]
+#[target_feature(enable = "avx512f,avx512dq")]
+unsafe fn multiply(mut a: __m512i, b: __m512i) -> __m512i {
+    asm!("vpmullq {a}, {a}, {b}", a = inout(zmm_reg) a, b = in(zmm_reg) b, options(pure, nomem, nostack, preserves_flags));
+    a
 }
 
 #[inline(always)]
