@@ -73,6 +73,7 @@ pub type Task<'a> = Box<dyn FnOnce() + Send + 'a>;
 /// Runs a server's lanes.
 pub trait Workers: Send + Sync {
     /// Runs every task to its end. Tasks wait on other servers, so give each a thread, or run them in order.
+    /// A task may itself call this.
     fn run(&self, tasks: Vec<Task<'_>>);
 }
 

@@ -242,6 +242,20 @@ fn nms_matches_the_greedy_pass() {
     }
 }
 
+/// The greedy pass builds its tables 256 boxes at a time. Here every box that is suppressed follows its suppressor in
+/// a chain, so that decisions cross words, blocks and those stretches.
+#[test]
+fn nms_follows_chains_through_long_groups() {
+    let (mut random, groups) = (Random::new(9), [600, 300, 70]);
+    let link = |i: usize| [3 * (i % 75), 20 * (i / 75)].map(|corner| corner as f64);
+    let mut corners: Vec<_> = (0..970).map(link).map(|[x, y]| [x, y, x + 10.0, y + 10.0]).collect();
+    // Some are copies of any earlier box.
+    (100..970).step_by(7).for_each(|i| corners[i] = corners[random.below(i as u64) as usize]);
+    let valid: Vec<_> = corners.iter().map(|_| random.below(9).min(1)).collect();
+    let kept = check_nms(&corners, &valid, &groups, 0.5);
+    assert!([256..512, 512..600, 856..900].into_iter().all(|late| kept[late.clone()] != valid[late]));
+}
+
 #[test]
 fn nms_at_its_edges() {
     let strip = |x1, x2| [x1, 0.0, x2, 10.0];

@@ -30,10 +30,11 @@ fn scene_and_pictures(choose_model: fn(&mut Job, &mut Manifest)) -> (Scene, [Vec
     (scene, pictures)
 }
 
-/// Faster R-CNN with secret and with public weights, DETR, and the first on far servers.
+/// Faster R-CNN with secret and with public weights, DETR, and the first on far servers, with a picture large
+/// enough for summed terms.
 fn scenes_and_pictures() -> [(Scene, [Vec<u64>; 3]); 4] {
     let models: [fn(&mut Job, &mut Manifest); 4] =
-        [|_, _| (), |_, manifest| manifest.public = true, Scene::detr, |_, _| ()];
+        [|_, _| (), |_, manifest| manifest.public = true, Scene::detr, |job, _| (job.height, job.width) = (96, 96)];
     let mut scenes = models.map(scene_and_pictures);
     scenes[3].0.distance = Distance::Far;
     scenes

@@ -38,7 +38,7 @@ impl TryCryptoRng for Contributions {}
 type Work = fn(&mut Server, Secret) -> Result<Secret>;
 
 /// What `observer` sees of `work` on a 32 x 32 matrix, when the key that it lacks comes from `hidden`.
-fn view(observer: ServerId, hidden: u8, work: Work) -> Vec<Round> {
+fn view(observer: ServerId, distance: Distance, hidden: u8, work: Work) -> Vec<Round> {
     let (parcels, recorder) = (client::share(&[0; 1024], 8, &mut ChaCha20Rng::seed_from_u64(0)), Recorder::default());
     thread::scope(|scope| {
         for (parcel, link) in parcels.iter().zip(mesh(Duration::from_secs(60))) {
@@ -46,8 +46,7 @@ fn view(observer: ServerId, hidden: u8, work: Work) -> Vec<Round> {
             let mut rng = Contributions(id.peers().map(|key| if key == observer { hidden } else { 0 }));
             let links = vec![recorder.wrap(id, link)];
             scope.spawn(move || {
-                let mut server =
-                    Server::connect(id, links, Distance::Far, Arc::new(Sequential), &mut rng, &[]).unwrap();
+                let mut server = Server::connect(id, links, distance, Arc::new(Sequential), &mut rng, &[]).unwrap();
                 let x = server.input(parcel).and_then(|x| x.reshape(&[32, 32])).unwrap();
                 work(&mut server, x).unwrap();
             });
@@ -58,8 +57,8 @@ fn view(observer: ServerId, hidden: u8, work: Work) -> Vec<Round> {
 
 /// Checks each message in the rounds of `kind`, up to the first comparison that is opened.
 fn check(kind: Message, work: Work) {
-    for observer in ServerId::ALL {
-        let [first, second] = [1, 2].map(|hidden| view(observer, hidden, work));
+    for (observer, distance) in ServerId::ALL.into_iter().flat_map(|id| [(id, Distance::Near), (id, Distance::Far)]) {
+        let [first, second] = [1, 2].map(|hidden| view(observer, distance, hidden, work));
         let rounds = first.iter().zip(&second).take_while(|(round, _)| round.kind != Message::Order);
         let rounds = rounds.filter(|(round, _)| round.kind == kind);
         let messages = rounds.flat_map(|(first, second)| first.received.iter().zip(&second.received));
@@ -104,7 +103,7 @@ fn weighted_products_and_their_vouchers_are_masked() {
 
 #[test]
 fn attention_and_layer_norm_are_masked() {
-    for kind in [Message::Weighted, Message::Digits, Message::And, Message::Pair] {
+    for kind in [Message::Weighted, Message::Digits, Message::And, Message::Share, Message::Pair] {
         check(kind, |server, x| ops::attention(server, [&x; 3], 2, [24; 2]));
     }
     for kind in [Message::Product, Message::Pair] {

@@ -93,6 +93,30 @@ fn the_messages_of_far_servers_are_checked() {
     assert_eq!(tamper_with_everything(&scene, |kind| [Share, Product, Digits].contains(&kind)).len(), 3);
 }
 
+#[test]
+fn summed_terms_are_checked() {
+    let scene = Scene::new(|job, _| (job.height, job.width) = (96, 96));
+    assert_eq!(tamper_with_everything(&scene, |kind| kind == Message::Summed).len(), 1);
+}
+
+/// Far servers clamp the moves on one lane while the others take exponentials. Lanes share the count of messages.
+#[test]
+fn a_failure_in_either_of_two_steps_side_by_side_stops_both() {
+    let parcels = client::share(&[0; 4 * 700], 8, &mut ChaCha20Rng::seed_from_u64(12));
+    for (cheat, nth) in ServerId::ALL.into_iter().cycle().zip(0..24) {
+        let fault = Fault::new(Message::And, nth, DAMAGES[0]);
+        let wrap = |id, link| if id == cheat { fault.wrap(link) } else { link };
+        let servers = Servers { lanes: 3, distance: Distance::Far, wrap: &wrap, ..Servers::default() };
+        let outcomes = servers.run(12, |server| {
+            let x = server.input(&parcels[server.id().index()])?.reshape(&[4, 700])?;
+            let (error, sent) = (ops::decode_boxes(server, &x, &x, [1.0; 4]).unwrap_err(), server.traffic());
+            assert_eq!((server.output(&x), server.traffic()), (Err(Error::Aborted), sent));
+            Ok(error)
+        });
+        assert!(outcomes.iter().any(|outcome| matches!(outcome, Ok(Error::Cheating { .. }))), "message {nth}");
+    }
+}
+
 /// Errors in an element's top bit are the likeliest to vanish in a sum, and two in one column cancel in half of them.
 #[test]
 fn subset_sums_catch_top_bits_in_every_width() {

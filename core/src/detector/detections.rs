@@ -95,9 +95,11 @@ impl Plan {
         let pair = |index: usize| region(index) * classes + label(index);
 
         let labels = Secret::public(engine.holder(), &[columns], |index| label(index) as u64);
-        let offsets = offsets.gather(&[4, columns], |index| pair(index) * 4 + index / columns)?;
-        let boxes = regions.gather(&[4, columns], |index| index / columns * n + region(index))?;
-        let coded = Secret::concat(&[&offsets, &boxes])?.reshape(&[8, columns])?;
+        let coded = Secret::concat(&[
+            &offsets.gather(&[4, columns], |index| pair(index) * 4 + index / columns)?,
+            &regions.gather(&[4, columns], |index| index / columns * n + region(index))?,
+        ])?
+        .reshape(&[8, columns])?;
         let score = |engine: &mut dyn Engine| {
             let scores = ops::softmax(engine, &logits.clone().reshape(&[n, classes])?, SCORE_FRACTION)?;
             ops::multiply(
@@ -113,6 +115,7 @@ impl Plan {
             return table::best(engine, &table::stack(&[&scores, &labels, &boxes])?, count, SCORE_BITS);
         }
         let all = table::stack(&[&score(engine)?, &labels, &coded])?;
+        drop((labels, coded));
         let best = table::best(engine, &all, count, SCORE_BITS)?;
         let boxes = self.decode(engine, &table::rows(&best, 2..10)?, OFFSET_WEIGHTS)?;
         table::stack(&[&table::row(&best, 0), &table::row(&best, 1), &boxes])

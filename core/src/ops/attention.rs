@@ -143,7 +143,7 @@ fn weigh(engine: &mut dyn Engine, scores: Secret, n: usize, bits: u32) -> Result
     exp_by_squaring(engine, gaps)
 }
 
-/// Weights e^x, to within 2^-17, for x from [`LOWEST_GAP`] to 1: Taylor's series of degree 4 at y = x / 16, squared
+/// Weights e^x, to within 2^-16, for x from [`LOWEST_GAP`] to 1/2: Taylor's series of degree 4 at y = x / 16, squared
 /// four times.
 fn exp_by_squaring(engine: &mut dyn Engine, x: Secret) -> Result<Secret> {
     const SQUARINGS: u32 = 4;

@@ -1,9 +1,13 @@
 //! The exponential, in few rounds: comparisons find the whole part, and a polynomial does the rest.
 
-use super::basic::{check_operands, is_negative, multiply};
+use super::{
+    basic::{check_operands, is_negative, multiply},
+    tiles::fill,
+};
 use crate::{
     Engine, Result, Secret,
     fixed::{FRACTION, ONE, encode, encode_with},
+    tiling::split,
 };
 use alloc::vec::Vec;
 use core::f64::consts::{LN_2, LOG2_E};
@@ -36,7 +40,12 @@ pub fn exp(engine: &mut dyn Engine, x: &Secret) -> Result<Secret> {
 pub(super) fn exp_capped(engine: &mut dyn Engine, x: &Secret, cap: f64, fraction: u32) -> Result<Secret> {
     // Edges lie one apart, from the cap down to where the result is under half a unit.
     let edges = libm::ceil(cap + f64::from(fraction + 1) * LN_2) as usize + 1;
-    let x = x.clone().add_public(|_| encode(cap).wrapping_neg());
+    let tiles = split(engine.lanes(), x.len(), edges).map(|tile| (tile.clone(), tile.len()));
+    fill(engine, x.holder(), x.shape(), tiles, |engine, tile| exp_tile(engine, x.slice(tile), cap, edges, fraction))
+}
+
+fn exp_tile(engine: &mut dyn Engine, x: Secret, cap: f64, edges: usize, fraction: u32) -> Result<Secret> {
+    let x = x.add_public(|_| encode(cap).wrapping_neg());
     let gaps = x.gather(&[x.len(), edges], |index| index / edges)?.add_public(|index| (index % edges) as u64 * ONE);
     let below = is_negative(engine, &gaps, INPUT_BITS + 1)?;
     // A public value by the number of edges above x: it steps at each of them.

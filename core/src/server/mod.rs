@@ -29,7 +29,7 @@ use rand_core::CryptoRng;
 use ring::{Shares, Terms};
 
 /// Changes whenever servers of two versions could no longer work together.
-const PROTOCOL: &[u8] = b"malod protocol 1";
+const PROTOCOL: &[u8] = b"malod protocol 2";
 
 /// What a server has sent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -30,7 +30,8 @@ sockopt_impl!(LowWater, SetOnly, libc::SOL_SOCKET, libc::SO_RCVLOWAT, usize);
 /// Linux grows a receive buffer only round trip by round trip, and a fixed size is capped by `rmem_max`. But it also
 /// grows it at once to fit a low-water mark, and leaves it so.
 fn open_window(socket: &TcpStream) -> io::Result<()> {
-    Ok([WINDOW, 1].iter().try_for_each(|bytes| setsockopt(socket, LowWater, bytes))?)
+    // It is only a hint, but a mark left high would hold short messages back.
+    Ok(setsockopt(socket, LowWater, &WINDOW).map_or(Ok(()), |()| setsockopt(socket, LowWater, &1))?)
 }
 
 /// A TLS connection that never blocks.
