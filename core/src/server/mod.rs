@@ -1,7 +1,8 @@
 //! One of the four servers: the engine that computes on shares.
 //!
-//! Bottom up: `ring`, `keys`, `jmp`, `summed`, `reshare`; then the protocols `compare`, `arithmetic`, `weighted`, `top_k` and
-//! `greedy`, which `primitives` offers to the rest of the crate. `trade` chooses between their forms.
+//! Bottom up: `ring`, `keys`, `jmp`, `summed`, `reshare`; then the protocols `compare`, `arithmetic`, `relu`,
+//! `weighted`, `top_k` and `greedy`, which `primitives` offers to the rest of the crate. `trade` chooses between their
+//! forms.
 
 mod arithmetic;
 mod compare;
@@ -9,9 +10,10 @@ pub(crate) mod greedy;
 mod jmp;
 pub(crate) mod keys;
 mod primitives;
+mod relu;
 mod reshare;
 mod ring;
-pub(crate) mod summed;
+mod summed;
 pub(crate) mod top_k;
 pub(crate) mod trade;
 pub(crate) mod weighted;

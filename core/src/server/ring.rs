@@ -57,6 +57,18 @@ macro_rules! ring {
 ring!(u16, u32, u64);
 ring!(Bits, Bits::xor, Bits::xor, |a: Bits, b: Bits| Bits(a.0 & b.0), Bits, |bits: Bits| bits.0);
 
+/// Calls `$lane.$method` with the narrowest word that holds `$ring` bits.
+macro_rules! in_narrowest {
+    ($ring:expr, $lane:ident.$method:ident $arguments:tt) => {
+        match $ring {
+            ..=16 => $lane.$method::<u16> $arguments,
+            17..=32 => $lane.$method::<u32> $arguments,
+            _ => $lane.$method::<u64> $arguments,
+        }
+    };
+}
+pub(super) use in_narrowest;
+
 /// 64 bits side by side: adding is XOR and multiplying is AND.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(transparent)]

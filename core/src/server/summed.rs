@@ -14,7 +14,7 @@ use core::ops::Range;
 use malod_kernels::{ROW_BYTES, SUBSETS, subset_sums, update};
 
 /// The values that each pair sends for, so that all four servers send alike.
-pub fn parts(len: usize) -> [Range<usize>; 2] {
+fn parts(len: usize) -> [Range<usize>; 2] {
     [0..len / 2, len / 2..len]
 }
 
