@@ -3,7 +3,7 @@
 use core::ops::Range;
 
 /// Values in a tile of element-wise work: enough to hide a round trip, few enough to stay in cache.
-pub const TILE: usize = 1 << 18;
+const TILE: usize = 1 << 18;
 
 /// Less work than this is not worth a second lane.
 const SMALLEST_TILE: usize = 1 << 13;

@@ -136,14 +136,15 @@ impl Lane {
         let own = |group: usize| (alive[group * words + lead / 64].0 >> (lead % 64)) as usize % PATTERNS;
         let place = |i: usize| i / width * words + skipped + i % width;
         let cells = || (0..PATTERNS).flat_map(|pattern| (0..entry).map(move |i| (pattern, i)));
-        let chosen = || cells().map(|(pattern, i)| (Bits(u64::from(pattern == own(i / width)).wrapping_neg()), i));
-        let entries =
-            || cells().map(|(pattern, i)| (tables[((pattern ^ own(i / width)) * blocks + block) * entry + i], i));
-        let (whole, living) = (|(bits, _): (Bits, usize)| bits, |(bits, i): (Bits, usize)| bits.mul(alive[place(i)]));
-        let halves = [
-            chosen().map(whole).chain(chosen().map(living)).collect(),
-            entries().map(living).chain(entries().map(whole)).collect(),
-        ];
+        let chosen: Vec<_> =
+            cells().map(|(pattern, i)| Bits(u64::from(pattern == own(i / width)).wrapping_neg())).collect();
+        let entries: Vec<_> =
+            cells().map(|(pattern, i)| tables[((pattern ^ own(i / width)) * blocks + block) * entry + i]).collect();
+        let before: Vec<_> = (0..entry).map(|i| alive[place(i)]).collect();
+        let living =
+            |all: &[Bits]| all.iter().zip(before.iter().cycle()).map(|(bits, &alive)| bits.mul(alive)).collect();
+        let (chosen_living, entries_living) = (living(&chosen), living(&entries));
+        let halves = [[chosen, chosen_living].concat(), [entries_living, entries].concat()];
         let mut round = self.round(Message::Digits);
         let pending = halves.map(|half| round.reshare(Terms::pair(half), 64));
         let verified = round.finish()?;

@@ -126,11 +126,14 @@ impl Primitives for Server {
 impl Server {
     fn finish_product(&mut self, terms: Terms<u64>, shift: u32) -> Result<Secret> {
         let lane = self.lane();
-        let shares = if shift == 0 && !lane.distance.goes_by_pair_form(size_of_val(&terms.0[0][..])) {
-            lane.reshare(Message::Product, terms, 64)?
-        } else {
+        let shares = if shift > 0 {
             let half = lane.pair_up(Message::Pair, terms, 64)?;
-            if shift == 0 { lane.share(half, 64) } else { lane.truncate(half, shift) }?
+            lane.truncate(half, shift)?
+        } else if lane.distance.goes_by_pair_form(size_of_val(&terms.0[0][..])) {
+            let half = lane.pair_up(Message::Pair, terms, 64)?;
+            lane.share(half, 64)?
+        } else {
+            lane.reshare(Message::Product, terms, 64)?
         };
         Ok(self.flat(shares))
     }

@@ -15,7 +15,7 @@ pub const PRODUCT: usize = 6;
 
 impl Distance {
     /// The bytes that one lane would send, among all four servers, to save a round.
-    pub(crate) fn round_bytes(self) -> usize {
+    fn round_bytes(self) -> usize {
         match self {
             Self::Near => 1 << 16,
             Self::Far => 1 << 20,
