@@ -65,21 +65,18 @@ pub(crate) trait Primitives: Send {
     /// The integer 1 where x < 0, else 0. Either form, of `bits` (2 to 64).
     fn is_negative(&mut self, x: &Secret, bits: u32) -> Result<Secret>;
 
-    /// max(x, 0), exactly. Either form, of `bits`, in `ring`; gives pair form in `ring`.
+    /// max(x, 0), exactly. Either form, of `bits`, in a `ring` at least as wide; gives pair form in `ring`.
     fn relu(&mut self, x: &Secret, bits: u32, ring: u32) -> Result<Secret>;
 
-    /// [`Self::relu`] in `from`, then [`Self::widen`], in fewer rounds and more bytes.
-    fn relu_into_shares(&mut self, x: &Secret, bits: u32, from: u32, ring: u32) -> Result<Secret>;
+    /// [`Self::relu`] of a flat range of `x`, then [`Self::widen`].
+    fn rectify(&mut self, x: &Secret, range: Range<usize>, bits: u32, widening: Widening) -> Result<Secret>;
 
-    /// Turns either form in `from` into shares in `ring`. If `from < ring`, x must lie in [0, 2^(from-1)).
-    fn widen(&mut self, x: &Secret, from: u32, ring: u32) -> Result<Secret>;
-
-    /// [`Self::widen`] into pair form, for `from < ring`.
-    fn widen_pair(&mut self, x: &Secret, from: u32, ring: u32) -> Result<Secret>;
+    /// Moves either form to another ring. If that is wider, x must lie in [0, 2^(from-1)).
+    fn widen(&mut self, x: &Secret, widening: Widening) -> Result<Secret>;
 
     /// Some bands and output channels of a convolution, laid out as `[pixel][column]` and divided by
-    /// 2^(shift + the method's extra bits). It gives pair form in `ring`, from shares and weights in a ring wider by
-    /// the bits divided out. Public weights take either form. The narrower the ring, the cheaper the check.
+    /// 2^(shift + the method's extra bits). It gives pair form in `ring`, from either form and weights in a ring
+    /// wider by the bits divided out. The narrower the ring, the cheaper the check.
     fn convolve(&mut self, x: &Secret, weights: &Weights, tile: &Tile, shift: u32, ring: u32) -> Result<Secret>;
 
     /// For each `Group`, the columns of the `keep` largest keys, best first; a tie goes to the earlier column.
@@ -104,6 +101,34 @@ pub struct Tile {
     pub geometry: Geometry,
     pub bands: Range<usize>,
     pub columns: Range<usize>,
+}
+
+impl Tile {
+    /// The patches in some bands.
+    pub(crate) fn patches(&self, bands: &Range<usize>) -> usize {
+        bands.len() * self.geometry.patches_per_band()
+    }
+
+    /// The outputs of each patch.
+    pub(crate) fn patch_outputs(&self) -> usize {
+        self.geometry.pixels_per_patch() * self.columns.len()
+    }
+}
+
+/// A move from one ring to another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Widening {
+    pub from: u32,
+    pub ring: u32,
+    /// Whether the result must be shares. Pair form is cheaper.
+    pub shares: bool,
+}
+
+impl Widening {
+    /// To shares in all 64 bits.
+    pub const fn whole(from: u32) -> Self {
+        Self { from, ring: 64, shares: true }
+    }
 }
 
 /// Columns that are ranked together.

@@ -22,6 +22,11 @@ impl ServerId {
         self.0.into()
     }
 
+    /// 0 for servers 0 and 1, and 1 for the other two.
+    pub(crate) fn pair(self) -> usize {
+        self.index() / 2
+    }
+
     /// The other three servers, which also name the shares and keys that this one holds.
     pub fn peers(self) -> [Self; 3] {
         [self ^ 1, self ^ 2, self ^ 3]

@@ -1,16 +1,16 @@
 //! A layer's weights, packed once for the products that a holder computes.
 
 use crate::{Holder, Secret};
-use alloc::{vec, vec::Vec};
 use malod_kernels::{Filter, Method, map};
 
-/// Packed filters. Server i keeps two: the sum of shares i^1 and i^3, and share i^2. Clear weights take one.
+/// A packed filter. Of secret weights, server i keeps the sum of shares i^1 and i^3, as does server i^2.
 pub struct Weights {
     pub(crate) holder: Holder,
     /// Whether all four servers know them.
     pub(crate) public: bool,
     pub(crate) outputs: usize,
-    pub(crate) filters: Vec<Filter>,
+    /// The cost model has none.
+    pub(crate) filter: Option<Filter>,
 }
 
 impl Weights {
@@ -25,10 +25,10 @@ impl Weights {
     }
 
     fn pack(values: &Secret, outputs: usize, pack: impl Fn(&[u64]) -> Filter) -> Self {
-        let filters = match &values.parts[..] {
-            [first, second, third] => vec![pack(&map([&first[..], third], |[a, b]| a.wrapping_add(b))), pack(second)],
-            parts => parts.iter().map(|part| pack(part)).collect(),
+        let filter = match &values.parts[..] {
+            [first, _, third] => Some(pack(&map([&first[..], third], |[a, b]| a.wrapping_add(b)))),
+            parts => parts.first().map(|part| pack(part)),
         };
-        Self { holder: values.holder, public: false, outputs, filters }
+        Self { holder: values.holder, public: false, outputs, filter }
     }
 }

@@ -1,6 +1,10 @@
 //! The one place where an instruction set is chosen.
 
+use crate::gemm::Product;
 use crate::vector::{Portable, Vector};
+
+/// The widest ring in which a CPU with AVX-512 IFMA multiplies faster.
+pub const FAST_RING: u32 = 52;
 
 /// An instruction set that this CPU has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,6 +64,19 @@ impl Backend {
         }
     }
 
+    /// Runs a product that matters only modulo 2^ring. Its higher bits may differ from one back end to another.
+    #[inline]
+    pub(crate) fn multiply(self, product: Product, ring: u32) {
+        #[cfg(target_arch = "x86_64")]
+        if self.0 == Kind::Avx512 && ring <= FAST_RING && x86::has_ifma() {
+            // SAFETY: these instructions were detected.
+            return unsafe { x86::run_ifma(product) };
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        let _ = ring;
+        self.run(product);
+    }
+
     #[inline]
     pub(crate) fn run<K: Kernel>(self, kernel: K) -> K::Output {
         // SAFETY: a `Backend` is only made for instructions that were detected.
@@ -97,12 +114,19 @@ mod x86 {
 
     cpufeatures::new!(avx512, "avx2", "avx512f", "avx512dq", "avx512bw", "avx512vl");
     cpufeatures::new!(avx2, "avx2");
-    pub use {avx2::get as has_avx2, avx512::get as has_avx512};
+    cpufeatures::new!(ifma, "avx512ifma");
+    pub use {avx2::get as has_avx2, avx512::get as has_avx512, ifma::get as has_ifma};
+
+    #[target_feature(enable = "avx2,avx512f,avx512dq,avx512bw,avx512vl,avx512ifma")]
+    pub unsafe fn run_ifma<K: Kernel>(kernel: K) -> K::Output {
+        // SAFETY: the caller has detected these features.
+        unsafe { kernel.run::<Avx512<true>>() }
+    }
 
     #[target_feature(enable = "avx2,avx512f,avx512dq,avx512bw,avx512vl")]
     pub unsafe fn run_avx512<K: Kernel>(kernel: K) -> K::Output {
         // SAFETY: the caller has detected these features.
-        unsafe { kernel.run::<Avx512>() }
+        unsafe { kernel.run::<Avx512<false>>() }
     }
 
     #[target_feature(enable = "avx2")]

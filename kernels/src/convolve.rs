@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use crate::backend::{Backend, Kernel};
+use crate::backend::{Backend, Kernel, vectorised};
 use crate::gemm::{BLOCK, DEPTH, Product, ROWS, pair_products};
 use crate::geometry::Corner;
 use crate::vector::{Line, Vector, for_vectors};
@@ -27,23 +27,29 @@ pub fn convolve(
     filter: &Filter,
     columns: Range<usize>,
 ) -> Vec<u64> {
-    convolve_with(geometry, maps, bands, &[], filter, columns)
+    let [outputs] = convolve_with(geometry, maps, bands, &[], [(filter, columns)], u64::BITS);
+    outputs
 }
 
-/// [`convolve`], followed in the same pass over the filter by `more` patches, which lie back to back.
-pub fn convolve_with(
+/// [`convolve`] with several filters in one pass, followed by `more` patches, which lie back to back.
+/// The results are right modulo 2^`ring`.
+pub fn convolve_with<const N: usize>(
     geometry: &Geometry,
     maps: &[&[u64]],
     bands: Range<usize>,
     more: &[u64],
-    filter: &Filter,
-    columns: Range<usize>,
-) -> Vec<u64> {
-    assert!(more.len().is_multiple_of(filter.terms), "a patch is incomplete");
+    filters: [(&Filter, Range<usize>); N],
+    ring: u32,
+) -> [Vec<u64>; N] {
+    assert!(more.len().is_multiple_of(geometry.patch_len()), "a patch is incomplete");
     maps.iter().for_each(|map| geometry.check(map, &bands));
-    assert_eq!((filter.terms, filter.method), (geometry.patch_len(), geometry.method), "the filter does not fit");
-    assert!(columns.start.is_multiple_of(32) && columns.end <= filter.outputs, "no such panel");
-    Backend::best().run(Convolution { geometry, maps, bands, more, filter, columns })
+    for (filter, columns) in &filters {
+        assert_eq!((filter.terms, filter.method), (geometry.patch_len(), geometry.method), "the filter does not fit");
+        assert!(columns.start.is_multiple_of(32) && columns.end <= filter.outputs, "no such panel");
+    }
+    let mut results = [const { Vec::new() }; N];
+    Backend::best().run(Convolution { geometry, maps, bands, more, filters: &filters, ring, results: &mut results });
+    results
 }
 
 /// Reorders what [`convolve`] gives to `[pixel][column]`, over the geometry's [`pixels`](Geometry::pixels).
@@ -71,57 +77,80 @@ struct Convolution<'a> {
     maps: &'a [&'a [u64]],
     bands: Range<usize>,
     more: &'a [u64],
-    filter: &'a Filter,
-    columns: Range<usize>,
+    filters: &'a [(&'a Filter, Range<usize>)],
+    ring: u32,
+    /// Empty, and one for each filter.
+    results: &'a mut [Vec<u64>],
 }
 
 impl Kernel for Convolution<'_> {
-    type Output = Vec<u64>;
+    type Output = ();
 
     #[inline(always)]
-    unsafe fn run<V: Vector>(self) -> Vec<u64> {
+    unsafe fn run<V: Vector>(self) {
         let Geometry { channels, method, .. } = *self.geometry;
-        let (terms, width) = (self.filter.terms, self.columns.len());
+        let (terms, pixels) = (self.geometry.patch_len(), self.geometry.pixels_per_patch());
+        let widest = self.filters.iter().map(|(_, columns)| columns.len()).max().unwrap_or(0);
         let patches = self.bands.len() * self.geometry.patches_per_band() + self.more.len() / terms;
-        let out_len = self.geometry.pixels_per_patch() * width;
-        let products_len = if method == Method::Winograd { POSITIONS * width } else { 0 };
+        let products_len = if method == Method::Winograd { POSITIONS * widest } else { 0 };
         // A spare line keeps rows from falling in the same cache set.
         let [input_step, products_step] = [terms, products_len].map(|len| len.next_multiple_of(8) + 8);
-        let block = block_size(patches, input_step + products_step, terms * width);
+        let block = block_size(patches, input_step + products_step, terms * widest);
         let mut scratch = Vec::<Line>::with_capacity(block * (input_step + products_step) / 8);
-        let mut result = Vec::<u64>::with_capacity(patches.strict_mul(out_len));
+        for (result, (_, columns)) in self.results.iter_mut().zip(self.filters) {
+            result.reserve_exact(patches.strict_mul(pixels * columns.len()));
+        }
         let (mut corners, mut more) = (self.geometry.corners(self.bands.clone()), self.more.chunks_exact(terms));
+        // The pixels of one map are patches as they stand. Long ones that are read often would crowd a few cache sets.
+        let is_matrix =
+            matches!(*self.geometry, Geometry { kernel: 1, stride: 1, padding: 0, .. }) && self.maps.len() == 1;
+        let [skipped, in_place] =
+            [self.bands.start, self.bands.len()].map(|bands| bands * self.geometry.patches_per_band());
+        let in_place = if is_matrix && (terms <= 2 * DEPTH || widest < PAIRED_FROM) { in_place } else { 0 };
         // SAFETY: the scratch holds `block` inputs and as many products, and each stage writes all that the next reads.
         unsafe {
             let inputs = scratch.as_mut_ptr().cast::<u64>();
             let products = inputs.add(block * input_step);
             for first in (0..patches).step_by(block) {
-                let (count, out) = (block.min(patches - first), result.as_mut_ptr().add(first * out_len));
-                for patch in 0..count {
-                    let input = inputs.add(patch * input_step);
-                    match corners.next() {
-                        Some(corner) => self.gather::<V>(corner, input),
-                        None => input.copy_from(more.next().expect("the patches were counted").as_ptr(), terms),
+                let count = block.min(patches - first);
+                let rows = if first + count <= in_place {
+                    corners.nth(count - 1);
+                    (self.maps[0].as_ptr().add((skipped + first) * terms), terms)
+                } else {
+                    for patch in 0..count {
+                        let input = inputs.add(patch * input_step);
+                        match corners.next() {
+                            Some(corner) => self.gather::<V>(corner, input),
+                            None => input.copy_from(more.next().expect("the patches were counted").as_ptr(), terms),
+                        }
+                        if method == Method::Winograd {
+                            Input::apply::<V>(input, input, channels);
+                        }
                     }
-                    if method == Method::Winograd {
-                        Input::apply::<V>(input, input, channels);
+                    (inputs.cast_const(), input_step)
+                };
+                for (result, filter) in self.results.iter_mut().zip(self.filters) {
+                    let (width, out) = (filter.1.len(), result.as_mut_ptr().add(result.len()));
+                    if method == Method::Direct {
+                        multiply(rows, count, 0..terms, filter, (out, width), self.ring);
+                    } else {
+                        for position in 0..POSITIONS {
+                            let terms = position * channels..(position + 1) * channels;
+                            let out = (products.add(position * width), products_step);
+                            multiply(rows, count, terms, filter, out, self.ring);
+                        }
+                        for patch in 0..count {
+                            Output::apply::<V>(
+                                products.add(patch * products_step),
+                                out.add(patch * pixels * width),
+                                width,
+                            );
+                        }
                     }
-                }
-                if method == Method::Direct {
-                    self.multiply((inputs, input_step), count, 0..terms, (out, width));
-                    continue;
-                }
-                for position in 0..POSITIONS {
-                    let terms = position * channels..(position + 1) * channels;
-                    self.multiply((inputs, input_step), count, terms, (products.add(position * width), products_step));
-                }
-                for patch in 0..count {
-                    Output::apply::<V>(products.add(patch * products_step), out.add(patch * out_len), width);
+                    result.set_len(result.len() + count * pixels * width);
                 }
             }
-            result.set_len(patches * out_len);
         }
-        result
     }
 }
 
@@ -149,28 +178,42 @@ impl Convolution<'_> {
             }
         }
     }
+}
 
-    /// Multiplies some `terms` of `rows` patches by the same terms of the filter.
-    unsafe fn multiply(&self, a: (*const u64, usize), rows: usize, terms: Range<usize>, out: (*mut u64, usize)) {
-        let (backend, panel, mut row_pairs) = (Backend::best(), self.filter.panel, [0; BLOCK]);
-        let is_paired = rows.min(self.columns.len()) >= PAIRED_FROM;
-        for term in terms.clone().step_by(DEPTH) {
-            let depth = DEPTH.min(terms.end - term);
-            for (row, sum) in row_pairs[..if is_paired { rows } else { 0 }].iter_mut().enumerate() {
-                // SAFETY: the caller vouches for these terms of each row.
-                *sum = pair_products(unsafe { core::slice::from_raw_parts(a.0.add(row * a.1 + term), depth) });
-            }
-            for column in self.columns.clone().step_by(panel) {
-                backend.run(Product {
-                    a: (a.0.wrapping_add(term), a.1),
-                    b: self.filter.panel(column, term),
-                    out: (out.0.wrapping_add(column - self.columns.start), out.1),
-                    shape: [rows, depth, panel.min(self.columns.end - column)],
-                    accumulate: term > terms.start,
-                    row_pairs: is_paired.then_some(&row_pairs),
-                });
-            }
+/// Multiplies some `terms` of `rows` patches by the same terms of some columns of a filter.
+unsafe fn multiply(
+    a: (*const u64, usize),
+    rows: usize,
+    terms: Range<usize>,
+    (filter, columns): &(&Filter, Range<usize>),
+    out: (*mut u64, usize),
+    ring: u32,
+) {
+    let (backend, mut row_pairs) = (Backend::best(), [0; BLOCK]);
+    let is_paired = rows.min(columns.len()) >= PAIRED_FROM;
+    for block in filter.blocks(terms.clone(), columns.clone()) {
+        let (first, depth) = (a.0.wrapping_add(block.terms.start), block.terms.len());
+        if is_paired && block.columns.start == columns.start {
+            vectorised(
+                #[inline(always)]
+                || {
+                    for (row, sum) in row_pairs[..rows].iter_mut().enumerate() {
+                        // SAFETY: the caller vouches for these terms of each row.
+                        *sum = pair_products(unsafe { core::slice::from_raw_parts(first.add(row * a.1), depth) });
+                    }
+                },
+            );
         }
+        let product = Product {
+            a: (first, a.1),
+            b: block.words,
+            out: (out.0.wrapping_add(block.columns.start - columns.start), out.1),
+            shape: [rows, depth, block.columns.len()],
+            accumulate: block.terms.start > terms.start,
+            row_pairs: is_paired.then_some(&row_pairs),
+            ahead: block.ahead,
+        };
+        backend.multiply(product, ring);
     }
 }
 

@@ -7,8 +7,16 @@ use crate::backend::vectorised;
 /// Applies `f` across slices of one length.
 #[inline]
 pub fn map<T: Copy, U, const N: usize>(inputs: [&[T]; N], f: impl Fn([T; N]) -> U) -> Vec<U> {
+    let mut out = Vec::with_capacity(inputs[0].len());
+    extend(&mut out, inputs, f);
+    out
+}
+
+/// Appends what [`map`] gives to `out`.
+#[inline]
+pub fn extend<T: Copy, U, const N: usize>(out: &mut Vec<U>, inputs: [&[T]; N], f: impl Fn([T; N]) -> U) {
     let len = inputs[0].len();
-    let mut out = Vec::with_capacity(len);
+    out.reserve(len);
     visit(
         &mut out.spare_capacity_mut()[..len],
         inputs,
@@ -18,7 +26,24 @@ pub fn map<T: Copy, U, const N: usize>(inputs: [&[T]; N], f: impl Fn([T; N]) -> 
         },
     );
     // SAFETY: `visit` wrote each of these elements.
-    unsafe { out.set_len(len) };
+    unsafe { out.set_len(out.len() + len) };
+}
+
+/// [`map`] across two slices of different types.
+#[inline]
+pub fn zip<A: Copy, B: Copy, U>(first: &[A], second: &[B], f: impl Fn(A, B) -> U) -> Vec<U> {
+    assert_eq!(first.len(), second.len(), "slices differ in length");
+    let mut out = Vec::with_capacity(first.len());
+    vectorised(
+        #[inline(always)]
+        || {
+            for ((slot, &a), &b) in out.spare_capacity_mut().iter_mut().zip(first).zip(second) {
+                slot.write(f(a, b));
+            }
+        },
+    );
+    // SAFETY: each of these elements was just written.
+    unsafe { out.set_len(first.len()) };
     out
 }
 

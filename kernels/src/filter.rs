@@ -5,6 +5,7 @@ use core::ops::Range;
 
 use crate::Method;
 use crate::backend::{Backend, Kernel};
+use crate::gemm::{DEPTH, Product};
 use crate::transpose::transpose;
 use crate::vector::{Line, Vector};
 use crate::winograd::{POSITIONS, Transform, Weights};
@@ -52,6 +53,33 @@ impl Filter {
         })
     }
 
+    /// A filter of the same kind, from a row-major matrix with a row for each word of a patch. With Winograd's method,
+    /// the rows stand for transformed words.
+    pub fn like(&self, matrix: &[u64]) -> Self {
+        Self { method: self.method, ..Self::from_matrix(matrix, self.terms, matrix.len() / self.terms) }
+    }
+
+    /// Weighted sums of some `columns`, which must start at a multiple of 32, as a matrix for [`like`](Self::like).
+    /// `factors` has a row of `sums` words for each column. The result is right modulo 2^`ring`.
+    pub fn combine(&self, columns: Range<usize>, factors: &[u64], sums: usize, ring: u32) -> Vec<u64> {
+        assert!(columns.start.is_multiple_of(32) && columns.end <= self.outputs, "no such panel");
+        assert_eq!(Some(factors.len()), columns.len().checked_mul(sums), "each column needs a factor for each sum");
+        let (mut out, backend) = (vec![0; self.terms.strict_mul(sums)], Backend::best());
+        for Block { terms, columns: at, words, ahead } in self.blocks(0..self.terms, columns.clone()) {
+            let product = Product {
+                a: words,
+                b: (factors[(at.start - columns.start) * sums..].as_ptr(), sums),
+                out: (out[terms.start * sums..].as_mut_ptr(), sums),
+                shape: [terms.len(), at.len(), sums],
+                accumulate: true,
+                row_pairs: None,
+                ahead,
+            };
+            backend.multiply(product, ring);
+        }
+        out
+    }
+
     fn build(terms: usize, outputs: usize, method: Method, mut fill: impl FnMut(Range<usize>, &mut [u64])) -> Self {
         assert!(terms > 0, "a filter needs an input");
         let (panel, mut lines) = (Backend::best().run(TileWidth), Vec::with_capacity((terms * outputs).div_ceil(8)));
@@ -63,11 +91,32 @@ impl Filter {
         Self { lines, panel, terms, outputs, method }
     }
 
-    /// The panel that starts at `column`, from `term` on, and its width.
-    pub(crate) fn panel(&self, column: usize, term: usize) -> (*const u64, usize) {
-        let width = self.panel.min(self.outputs - column);
-        (bytemuck::cast_slice(&self.lines)[column * self.terms + term * width..].as_ptr(), width)
+    /// Cuts some terms and columns into blocks, panel by panel for each [`DEPTH`] of terms.
+    pub(crate) fn blocks(&self, terms: Range<usize>, columns: Range<usize>) -> impl Iterator<Item = Block<'_>> {
+        let words = |term: usize, column: usize| {
+            let width = self.panel.min(self.outputs - column);
+            let from = &bytemuck::cast_slice(&self.lines)[column * self.terms + term * width..];
+            (&from[..DEPTH.min(self.terms - term) * width], width)
+        };
+        terms.clone().step_by(DEPTH).flat_map(move |term| {
+            let (terms, columns) = (term..terms.end.min(term + DEPTH), columns.clone());
+            columns.clone().step_by(self.panel).map(move |column| {
+                let (end, (block, width)) = (columns.end.min(column + self.panel), words(term, column));
+                let (ahead, _) = if end < columns.end { words(term, end) } else { words(terms.end, columns.start) };
+                Block { terms: terms.clone(), columns: column..end, words: (block.as_ptr(), width), ahead }
+            })
+        })
     }
+}
+
+/// A part of one panel.
+pub(crate) struct Block<'a> {
+    pub terms: Range<usize>,
+    pub columns: Range<usize>,
+    /// Its first word, and the distance between its terms.
+    pub words: (*const u64, usize),
+    /// The words of the next block.
+    pub ahead: &'a [u64],
 }
 
 struct TileWidth;

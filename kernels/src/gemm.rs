@@ -36,6 +36,7 @@ impl Backend {
                     shape: [a.len() / k, DEPTH.min(k - term), n],
                     accumulate: term > 0,
                     row_pairs: None,
+                    ahead: &[],
                 });
             }
         }
@@ -53,9 +54,12 @@ pub(crate) struct Product<'a> {
     pub accumulate: bool,
     /// With [`pair_products`] of each row of `a`, terms are taken in pairs.
     pub row_pairs: Option<&'a [u64]>,
+    /// What the next product will read from memory. It is fetched meanwhile, at the pace at which `a` is read.
+    pub ahead: &'a [u64],
 }
 
 /// The sum of the products of neighbouring words. An odd one is left out.
+#[inline(always)]
 pub(crate) fn pair_products(row: &[u64]) -> u64 {
     row.as_chunks().0.iter().fold(0, |sum, [a, b]: &[u64; 2]| sum.wrapping_add(a.wrapping_mul(*b)))
 }
@@ -141,6 +145,8 @@ impl Product<'_> {
         // SAFETY: the tile lies within the shape.
         unsafe {
             let a = self.a.0.add(row * self.a.1);
+            let ahead =
+                self.ahead.get(row * self.shape[1]..).filter(|rest| !rest.is_empty()).map_or(a, <[u64]>::as_ptr);
             let out = |r: usize, w: usize| self.out.0.add((row + r) * self.out.1 + column + w * V::LANES);
             let mut sums = [[V::splat(0).begin(); W]; R];
             for r in 0..R {
@@ -153,6 +159,7 @@ impl Product<'_> {
                 }
             }
             for pair in 0..self.paired_terms() / 2 {
+                V::prefetch(ahead.wrapping_add(2 * R * pair));
                 let [even, odd] = [self.right::<V, W>(2 * pair, column, last), self.right(2 * pair + 1, column, last)];
                 for r in 0..R {
                     let left = a.add(r * self.a.1 + 2 * pair);
@@ -163,6 +170,7 @@ impl Product<'_> {
                 }
             }
             for term in self.paired_terms()..self.shape[1] {
+                V::prefetch(ahead.wrapping_add(R * term));
                 let right = self.right::<V, W>(term, column, last);
                 for r in 0..R {
                     let left = V::splat(*a.add(r * self.a.1 + term));

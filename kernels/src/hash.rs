@@ -1,7 +1,8 @@
 //! Two universal hashes that shrink long messages for checking.
 
-use alloc::vec::Vec;
-use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use alloc::{boxed::Box, vec::Vec};
+use bytemuck::{Pod, cast, cast_slice, cast_slice_mut};
+use core::marker::PhantomData;
 
 use crate::{backend::vectorised, vector::Line};
 
@@ -33,45 +34,67 @@ pub fn nh(blocks: &[[u8; 8 * NH_WORDS]], key: &NhKey) -> Vec<[u64; 2]> {
     hashes
 }
 
-/// Bytes in a row of [`subset_sums`].
+/// Bytes in a row of [`SubsetSums`].
 pub const ROW_BYTES: usize = size_of::<Line>();
-/// The sums that [`subset_sums`] gives.
+/// The sums that [`SubsetSums`] gives.
 pub const SUBSETS: usize = 8 * CHOICE_BITS;
 /// The bits of a choice that are looked up together: as many as keep all buckets in the first-level cache.
 pub(crate) const CHOICE_BITS: usize = 5;
 
-/// [`SUBSETS`] sums of rows, back to back. `values` are cut into rows of [`ROW_BYTES`], the last one padded with zeros.
-///
-/// Each row has eight choices, and the low five bits of each say whether it joins five of the sums.
-pub fn subset_sums<T: Pod>(values: &[T], choices: &[[u8; 8]], add: impl Fn(T, T) -> T) -> Vec<T> {
-    const BUCKETS: usize = 1 << CHOICE_BITS;
-    let width = ROW_BYTES / size_of::<T>();
-    assert_eq!(values.len().div_ceil(width), choices.len(), "each row needs its choices");
-    let mut sums = [Line::ZERO; SUBSETS];
-    vectorised(
-        #[inline(always)]
-        || {
-            let accumulate = |sum: &mut Line, row: Line| {
-                let (sum, row) = (cast_slice_mut::<Line, T>(core::slice::from_mut(sum)), [row]);
-                sum.iter_mut().zip(cast_slice(&row)).for_each(|(sum, &value)| *sum = add(*sum, value));
-            };
-            let mut tables = [[Line::ZERO; BUCKETS]; 8];
-            for (values, choices) in values.chunks(width).zip(choices) {
-                let mut row = [Line::ZERO];
-                match values.len() == width {
-                    true => cast_slice_mut(&mut row).copy_from_slice(values),
-                    false => cast_slice_mut(&mut row)[..values.len()].copy_from_slice(values),
+/// [`SUBSETS`] sums of rows of [`ROW_BYTES`], which come a piece at a time.
+pub struct SubsetSums<T, F> {
+    /// For each of a row's choices, the sum of the rows that made each choice.
+    tables: Box<[[Line; 1 << CHOICE_BITS]; 8]>,
+    add: F,
+    element: PhantomData<T>,
+}
+
+impl<T: Pod, F: Fn(T, T) -> T> SubsetSums<T, F> {
+    /// Sums of no rows, whose elements `add` adds.
+    pub fn new(add: F) -> Self {
+        Self { tables: Box::new([[Line::ZERO; _]; _]), add, element: PhantomData }
+    }
+
+    /// Cuts `values` into rows, the last one padded with zeros. Each row has eight choices, and the low five bits of
+    /// each say whether it joins five of the sums.
+    pub fn add(&mut self, values: &[T], choices: &[[u8; 8]]) {
+        assert_eq!(size_of_val(values).div_ceil(ROW_BYTES), choices.len(), "each row needs its choices");
+        let ((rows, rest), mut last) = (cast_slice::<T, u8>(values).as_chunks::<ROW_BYTES>(), [0; ROW_BYTES]);
+        last[..rest.len()].copy_from_slice(rest);
+        let (tables, add) = (&mut *self.tables, &self.add);
+        for (rows, choices) in [(rows, choices), (&[last], &choices[rows.len()..])] {
+            vectorised(
+                #[inline(always)]
+                || {
+                    for (&row, choices) in rows.iter().zip(choices) {
+                        for (table, &choice) in tables.iter_mut().zip(choices) {
+                            accumulate(&mut table[usize::from(choice) % table.len()], cast(row), add);
+                        }
+                    }
+                },
+            );
+        }
+    }
+
+    /// The sums, back to back.
+    pub fn finish(self) -> Vec<T> {
+        let mut sums = [Line::ZERO; SUBSETS];
+        vectorised(
+            #[inline(always)]
+            || {
+                for (subset, sum) in sums.iter_mut().enumerate() {
+                    let buckets = self.tables[subset / CHOICE_BITS].iter().enumerate();
+                    let chosen = buckets.filter(|(bucket, _)| bucket >> (subset % CHOICE_BITS) & 1 == 1);
+                    chosen.for_each(|(_, &bucket)| accumulate(sum, bucket, &self.add));
                 }
-                for (table, &choice) in tables.iter_mut().zip(choices) {
-                    accumulate(&mut table[usize::from(choice) % BUCKETS], row[0]);
-                }
-            }
-            for (subset, sum) in sums.iter_mut().enumerate() {
-                let buckets = tables[subset / CHOICE_BITS].iter().enumerate();
-                let chosen = buckets.filter(|(bucket, _)| bucket >> (subset % CHOICE_BITS) & 1 == 1);
-                chosen.for_each(|(_, &bucket)| accumulate(sum, bucket));
-            }
-        },
-    );
-    cast_slice(&sums).to_vec()
+            },
+        );
+        cast_slice(&sums).to_vec()
+    }
+}
+
+#[inline(always)]
+fn accumulate<T: Pod>(sum: &mut Line, row: Line, add: impl Fn(T, T) -> T) {
+    let (sum, row) = (cast_slice_mut::<Line, T>(core::slice::from_mut(sum)), [row]);
+    sum.iter_mut().zip(cast_slice(&row)).for_each(|(sum, &value)| *sum = add(*sum, value));
 }

@@ -33,6 +33,7 @@ pub fn project(geometry: &Geometry, map: &[u64], bands: Range<usize>, factors: &
                 shape: [sums, count, inside.len()],
                 accumulate: true,
                 row_pairs: None,
+                ahead: &[],
             });
         }
     }

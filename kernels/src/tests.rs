@@ -106,7 +106,39 @@ fn projections_match_and_commute_with_convolution() {
         let output = convolve(&g, &[&map], bands.clone(), &filter, 0..5);
         let rows = Geometry::matrix(patches.len(), 5 * g.pixels_per_patch());
         let expected = [output.clone(), project(&rows, &output, 0..patches.len(), &factors, sums)].concat();
-        check((g, &bands), expected, || convolve_with(&g, &[&map], bands.clone(), &projected, &filter, 0..5));
+        check((g, &bands), [expected], || convolve_with(&g, &[&map], bands.clone(), &projected, [(&filter, 0..5)], 64));
+    }
+}
+
+#[test]
+fn combining_columns_commutes_with_convolution() {
+    let rng = &mut Rng::with_seed(13);
+    for (g, map, bands) in convolutions(rng) {
+        let (outputs, sums) = (rng.usize(1..100), rng.usize(1..42));
+        let start = rng.usize(..outputs) / 32 * 32;
+        let columns = start..rng.usize(start + 1..=outputs);
+        let weights = words(rng, outputs * g.kernel * g.kernel * g.channels);
+        let pack = || Filter::new(&weights, outputs, g.kernel, g.channels, g.method);
+        let (whole, factors) =
+            (convolve(&g, &[&map], bands.clone(), &pack(), columns.clone()), words(rng, columns.len() * sums));
+        let combined = reference::gemm(&whole, &factors, [whole.len() / columns.len(), columns.len(), sums]);
+        for ring in [FAST_RING, FAST_RING + 1, 64] {
+            let low = |words: &Vec<u64>| crate::map([words], |[word]| word << (64 - ring));
+            check((g, &bands, &columns, ring), [&combined, &whole].map(low), || {
+                let filter = pack();
+                let combination = filter.like(&filter.combine(columns.clone(), &factors, sums, ring));
+                let filters = [(&combination, 0..sums), (&filter, columns.clone())];
+                convolve_with(&g, &[&map], bands.clone(), &[], filters, ring).each_ref().map(low)
+            });
+        }
+    }
+}
+
+#[test]
+fn counters_count() {
+    for (first, len) in [0, 0xffff_fffe].into_iter().flat_map(|first| (0..40).map(move |len| (first, len))) {
+        let expected: Vec<u64> = (first..first + len).flat_map(|number| [number, 7]).collect();
+        check(len, bytemuck::cast_slice(&expected).to_vec(), || counters::<u16>(first..first + len, 7));
     }
 }
 
@@ -122,6 +154,8 @@ fn planes_match() {
         let values = words(rng, len);
         let halves = map([&values], |[value]| value as u32);
         let planes: Vec<_> = (0..bits).map(|bit| reference::plane(&values, bit)).collect();
+        check((len, bits), planes[..bits.min(32)].to_vec(), || to_planes(&halves, bits.min(32)));
+        check((len, bits), planes.clone(), || (0..bits as u32).map(|bit| to_plane(&values, bit)).collect());
         check((len, bits), planes, || to_planes(&values, bits));
         let low = reference::plane(&values, 0);
         check(len, values.iter().map(|value| value & 1).collect(), || from_plane::<u64>(&low, len));
@@ -132,13 +166,19 @@ fn planes_match() {
 #[test]
 fn packing_keeps_the_low_bytes() {
     let rng = &mut Rng::with_seed(5);
-    for (len, bytes) in indices([20, 8]).map(|[len, bytes]| (len, bytes + 1)) {
-        let (values, mut packed) = (words(rng, len), vec![9]);
-        pack(&values, bytes, &mut packed);
+    for (len, bytes) in indices([90, 8]).map(|[len, bytes]| (len, bytes + 1)) {
+        let values = words(rng, len);
         let low = values.iter().flat_map(|value| value.to_le_bytes().into_iter().take(bytes));
-        assert_eq!(packed, [9].into_iter().chain(low).collect::<Vec<_>>());
+        let mut packed: Vec<_> = [9].into_iter().chain(low).collect();
+        check((len, bytes), packed.clone(), || {
+            let mut out = vec![9];
+            pack(&values, bytes, &mut out);
+            out
+        });
         packed.resize(packed.len() + rng.usize(..bytes), 0xff);
-        assert_eq!(unpack(&packed[1..], bytes), map([&values], |[value]| value & u64::MAX >> (64 - 8 * bytes)));
+        check((len, bytes), map([&values], |[value]| value & u64::MAX >> (64 - 8 * bytes)), || {
+            unpack(&packed[1..], bytes)
+        });
     }
 }
 
@@ -149,6 +189,12 @@ fn elementwise_loops_match() {
         let (a, b) = (words(rng, len), words(rng, len));
         let expected: Vec<_> = a.iter().zip(&b).map(|(a, b)| a.wrapping_sub(*b)).collect();
         check(len, expected.clone(), || map([&a, &b], |[a, b]| a.wrapping_sub(b)));
+        check(len, expected.clone(), || zip(&a, &b, u64::wrapping_sub));
+        check(len, [&b[..], &expected].concat(), || {
+            let mut out = b.clone();
+            extend(&mut out, [&a, &b], |[a, b]| a.wrapping_sub(b));
+            out
+        });
         check(len, expected, || {
             let mut out = a.clone();
             update(&mut out, [&b], |a, [b]| a.wrapping_sub(b));
@@ -197,7 +243,15 @@ fn subset_sums_match() {
         let (values, choices) = (words(rng, len), words(rng, (len * size_of::<T>()).div_ceil(ROW_BYTES)));
         let choices = bytemuck::cast_slice(&choices);
         let expected = narrowed(&reference::subset_sums(&values, size_of::<T>(), choices));
-        check((len, size_of::<T>()), expected, || subset_sums(&narrowed(&values), choices, add));
+        check((len, size_of::<T>()), expected, || {
+            let mut sums = SubsetSums::new(add);
+            let values = narrowed(&values);
+            values
+                .chunks(3 * ROW_BYTES / size_of::<T>())
+                .zip(choices.chunks(3))
+                .for_each(|(rows, choices)| sums.add(rows, choices));
+            sums.finish()
+        });
     }
     let rng = &mut Rng::with_seed(12);
     for len in [0, 1, 8, 31, 32, 33, 2500] {
@@ -210,13 +264,15 @@ fn subset_sums_match() {
 #[test]
 fn wrong_shapes_panic_before_any_unchecked_read() {
     let (g, filter) = (Geometry::matrix(2, 2), Filter::from_matrix(&[0; 4], 2, 2));
-    let calls: [&(dyn Fn() + core::panic::RefUnwindSafe); 7] = [
+    let calls: [&(dyn Fn() + core::panic::RefUnwindSafe); 9] = [
         &|| drop(map([&[0; 2], &[0; 1]], |[a, b]| a + b)),
         &|| gemm(&[0; 4], &[0; 3], &mut [0; 4], [2, 2, 2]),
         &|| drop(convolve(&g, &[&[0; 4], &[0; 3]], 0..2, &filter, 0..2)),
         &|| drop(convolve(&g, &[&[0; 4]], 0..3, &filter, 0..2)),
         &|| drop(convolve(&g, &[&[0; 4]], 0..2, &filter, 0..3)),
         &|| drop(convolve(&Geometry::matrix(1, 4), &[&[0; 4]], 0..1, &filter, 0..2)),
+        &|| drop(filter.combine(0..3, &[0; 3], 1, 64)),
+        &|| drop(filter.combine(0..2, &[0; 3], 2, 64)),
         &|| drop(project(&g, &[0; 4], 0..2, &[0], 1)),
     ];
     for (i, call) in calls.into_iter().enumerate() {

@@ -11,11 +11,11 @@ pub fn transpose(from: &[u64], width: usize, to: &mut [u64], step: usize) {
 }
 
 /// The checked arguments of [`transpose`].
-struct Transpose<'a> {
-    from: &'a [u64],
-    to: &'a mut [u64],
-    shape: [usize; 2],
-    step: usize,
+pub struct Transpose<'a> {
+    pub from: &'a [u64],
+    pub to: &'a mut [u64],
+    pub shape: [usize; 2],
+    pub step: usize,
 }
 
 impl Kernel for Transpose<'_> {

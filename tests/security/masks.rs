@@ -95,6 +95,13 @@ fn summed_terms_and_their_vouchers_are_masked() {
 }
 
 #[test]
+fn selections_and_their_vouchers_are_masked() {
+    for kind in [Message::Share, Message::Summed] {
+        check(kind, |server, x| ops::relu(server, &x.gather(&[1 << 17], |index| index % 1024)?, 32));
+    }
+}
+
+#[test]
 fn weighted_products_and_their_vouchers_are_masked() {
     check(Message::Weighted, |server, x| {
         ops::linear(server, &x, &Filters::new(&x, &x.gather(&[32], |index| index)?, Method::Direct)?, 31)

@@ -82,7 +82,10 @@ fn check_honest_servers(cheat: ServerId, run: &Run, honest: &Run, is_spare: bool
 fn every_kind_of_message_is_checked() {
     use Message::*;
     let kinds = tamper_with_everything(&Scene::new(|_, _| ()), |_| true);
-    assert_eq!(kinds, [Hello, Confirm, Agree, Share, Product, Pair, Weighted, Digits, And, Shuffle, Order].into());
+    assert_eq!(
+        kinds,
+        [Hello, Confirm, Agree, Share, Product, Pair, Summed, Weighted, Digits, And, Shuffle, Order].into()
+    );
 }
 
 #[test]
@@ -179,7 +182,7 @@ fn servers_must_agree_on_their_distance() {
 fn every_kind_of_detrs_messages_is_checked() {
     use Message::*;
     let kinds = tamper_with_everything(&Scene::new(Scene::detr), |kind| ![Hello, Confirm, Agree].contains(&kind));
-    assert_eq!(kinds, [Share, Product, Pair, Weighted, Digits, And, Shuffle, Order].into());
+    assert_eq!(kinds, [Share, Product, Pair, Summed, Weighted, Digits, And, Shuffle, Order].into());
 }
 
 /// Every message of one attention and one layer norm, whose narrow rings no other operation uses.
@@ -226,22 +229,59 @@ fn products_with_public_weights_are_checked() {
     assert_eq!(tamper_with_everything(&scene, |kind| [Agree, Halves, Pair].contains(&kind)).len(), 3);
 }
 
-/// An error in the top bit of a product's ring is the likeliest to vanish in a sum.
+/// What the victim makes of `damage` to one of the two messages of a linear layer of `bits`: to the mate, or to the
+/// server three away. The input is random, or zero in every share.
+fn damaged_product(seed: usize, bits: u32, is_zero: bool, message: usize, damage: Damage) -> Result<Secret> {
+    let parcels = client::share(&[0; 8 * 200], 8, &mut ChaCha20Rng::seed_from_u64(9));
+    let (cheat, fault) = (ServerId::ALL[seed % 4], Fault::new(Message::Weighted, message, damage));
+    let wrap = |id, link| if id == cheat { fault.wrap(link) } else { link };
+    let outcomes = Servers { wrap: &wrap, ..Servers::default() }.run(seed as u64, |server| {
+        let y = server.input(&parcels[server.id().index()])?.reshape(&[8, 200])?;
+        let x = if is_zero { Secret::zeros(y.holder(), y.shape()) } else { y.clone() };
+        ops::linear(server, &x, &Filters::new(&y, &y.gather(&[8], |i| i)?, Method::Direct)?, bits)
+    });
+    outcomes[(cheat ^ (1 + 2 * message)).index()].clone()
+}
+
+fn is_caught<T>(outcome: &Result<T>) -> bool {
+    matches!(outcome, Err(Error::Cheating { kind: Message::Weighted, .. }))
+}
+
+fn flip(element: usize, width: usize, bit: usize) -> Damage {
+    Damage::Flip { byte: (element * width + bit / 8) as isize, mask: 1 << (bit % 8) }
+}
+
+/// An error in the top bit of a product's ring is the likeliest to vanish in a sum. The 64 outputs come first, and then
+/// their tags.
 #[test]
 fn freivalds_catches_the_top_bit_everywhere() {
-    let parcels = client::share(&[0; 8 * 200], 8, &mut ChaCha20Rng::seed_from_u64(9));
-    for (cheat, seed) in ServerId::ALL.into_iter().cycle().zip(0..240) {
-        let bits = [31, 32, 35, 40][seed / 4 % 4];
-        let top = bits + 16;
-        let damage = Damage::Flip { byte: (8 * seed + top / 8) as isize, mask: 1 << (top % 8) };
-        let fault = Fault::new(Message::Weighted, seed % 3, damage);
-        let wrap = |id, link| if id == cheat { fault.wrap(link) } else { link };
-        let outcomes = Servers { wrap: &wrap, ..Servers::default() }.run(seed as u64, |server| {
-            let x = server.input(&parcels[server.id().index()])?.reshape(&[8, 200])?;
-            ops::linear(server, &x, &Filters::new(&x, &x.gather(&[8], |i| i)?, Method::Direct)?, bits as u32)
-        });
-        let victim = cheat ^ (1 + seed % 3);
-        assert!(matches!(outcomes[victim.index()], Err(Error::Cheating { kind: Message::Weighted, .. })));
+    for seed in 0..240 {
+        let (bits, width) = [(31, 7), (32, 7), (35, 7), (40, 8)][seed / 4 % 4];
+        let damage = flip(seed % 100, width, bits as usize + 16);
+        assert!(is_caught(&damaged_product(seed, bits, false, 0, damage)), "seed {seed}");
+    }
+}
+
+/// Layers of up to 27 bits are multiplied modulo 2^52, and sent in six bytes.
+#[test]
+fn freivalds_catches_the_top_bit_of_narrow_layers() {
+    let scene = Scene::new(|_, manifest| manifest.layers.iter_mut().for_each(|layer| layer.bits = 27));
+    for seed in 0..48 {
+        let (cheat, message) = (ServerId::ALL[seed % 4], seed / 4 % 2);
+        let fault = Fault::new(Message::Weighted, message, flip(seed, 6 + message, [43, 47][message]));
+        let run = scene.run(seed as u64, &scene.crowd(), |id, link| if id == cheat { fault.wrap(link) } else { link });
+        assert!(is_caught(&run.outputs[(cheat ^ (1 + 2 * message)).index()]), "seed {seed}");
+    }
+}
+
+/// If only the input showed up false sums of weights, an abort would tell the voucher about it. Zeros show up nothing,
+/// so here the decoys must, up to the top bit in which the input is checked.
+#[test]
+fn false_sums_of_weights_abort_whatever_the_input() {
+    for seed in 0..240 {
+        let (bits, top) = [(31, 55), (40, 59)][seed / 4 % 2];
+        let damage = flip(seed, 8, [0, top][seed / 8 % 2]);
+        assert!(is_caught(&damaged_product(seed, bits, seed / 16 % 3 > 0, 1, damage)), "seed {seed}");
     }
 }
 

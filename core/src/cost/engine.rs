@@ -3,10 +3,11 @@
 use super::{Spent, protocols::Lane};
 use crate::{
     Distance, Holder, Result, Secret,
-    engine::{Group, Job, Primitives, Tile},
+    engine::{Group, Job, Primitives, Tile, Widening},
     server::{
+        public::split_between_mates,
         top_k::select,
-        weighted::{split_between_mates, sums_for},
+        weighted::{Check, computed_in, sums_for},
     },
     tiling::{split, split_bits},
     weights::Weights,
@@ -112,7 +113,7 @@ impl Primitives for Cost {
     }
 
     fn truncate(&mut self, x: &Secret, shift: u32) -> Result<Secret> {
-        self.widen(x, 64 - shift, 64)
+        self.widen(x, Widening::whole(64 - shift))
     }
 
     fn low_bits(&mut self, x: &Secret, bits: u32) -> Result<Secret> {
@@ -128,33 +129,32 @@ impl Primitives for Cost {
         self.tile(x.len(), |lane, len| lane.relu(len, bits, ring))
     }
 
-    fn relu_into_shares(&mut self, x: &Secret, bits: u32, from: u32, ring: u32) -> Result<Secret> {
-        self.tile(x.len(), |lane, len| lane.relu_into_shares(len, bits, from, ring))
+    fn rectify(&mut self, _: &Secret, range: Range<usize>, bits: u32, widening: Widening) -> Result<Secret> {
+        self.tile(range.len(), |lane, len| lane.rectify(len, bits, widening))
     }
 
-    fn widen(&mut self, x: &Secret, from: u32, ring: u32) -> Result<Secret> {
-        self.tile(x.len(), |lane, len| lane.widen(len, from, ring))
-    }
-
-    fn widen_pair(&mut self, x: &Secret, from: u32, ring: u32) -> Result<Secret> {
-        self.tile(x.len(), |lane, len| lane.carry_into_pair(len, ring - from))
+    fn widen(&mut self, x: &Secret, widening: Widening) -> Result<Secret> {
+        self.tile(x.len(), |lane, len| lane.widen(len, widening))
     }
 
     fn convolve(&mut self, _: &Secret, weights: &Weights, tile: &Tile, shift: u32, ring: u32) -> Result<Secret> {
         let Tile { geometry, bands, columns } = tile;
-        let (shape @ [rows, row_len], sums) = (tile.rows(bands), sums_for(ring + shift + geometry.method.extra_bits()));
-        let patches = if !weights.public {
-            self.lane.weighted(shape, sums);
-            rows + 3 * sums
+        let (rows, row_len, width) = (tile.patches(bands), tile.patch_outputs(), columns.len());
+        let ring = ring + shift + geometry.method.extra_bits();
+        // For each word of a patch.
+        let products = if !weights.public {
+            let check @ Check { sums, decoys, .. } = Check::for_ring(ring);
+            self.lane.weighted(tile, check);
+            (rows + decoys) * (width + 2 * sums) + sums * width
         } else if split_between_mates(tile).is_some() {
-            self.lane.publicly_weighted(shape);
-            rows / 2 + sums
+            self.lane.publicly_weighted(rows * row_len, computed_in(ring));
+            (rows / 2 + sums_for(ring, computed_in(ring))) * width
         } else {
-            rows
+            rows * width
         };
-        self.lane.spent.multiply_adds += patches as u64 * (geometry.patch_len() * columns.len()) as u64;
-        // The term, the other pair's masks and the mate's message.
-        self.hold(3 * rows * row_len);
+        self.lane.spent.multiply_adds += products as u64 * geometry.patch_len() as u64;
+        // The product, before and after it is reordered.
+        self.hold(2 * rows * row_len);
         Ok(Secret::zeros(Holder::Nobody, &[geometry.pixels(bands.clone()).len() * columns.len()]))
     }
 

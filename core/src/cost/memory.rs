@@ -10,11 +10,11 @@ use alloc::vec::Vec;
 const PAIR: u64 = 8;
 const SHARES: u64 = 24;
 
-/// Two packed filters a layer, or one of public weights, and shares of its biases.
+/// A packed filter a layer, and shares of its biases.
 pub fn model(manifest: &Manifest) -> u64 {
     let bytes = |layer: &Layer| {
         let packed = layer.weights() as u64 * if layer.winograd { 4 } else { 1 };
-        (if manifest.public { 1 } else { 2 }) * PAIR * packed + SHARES * layer.outputs as u64
+        PAIR * packed + SHARES * layer.outputs as u64
     };
     manifest.layers.iter().map(bytes).sum()
 }

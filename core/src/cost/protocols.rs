@@ -3,10 +3,13 @@
 use super::Spent;
 use crate::{
     Distance,
+    engine::{Tile, Widening},
     server::{
         greedy::{BLOCK, JOINS, PATTERNS, STRETCH},
         keys::{DIGEST, HASH},
+        summed::parts,
         trade::{Adder, PAIR, PRODUCT, STRADDLING, sums_terms},
+        weighted::Check,
     },
 };
 use malod_kernels::{ROW_BYTES, SUBSETS};
@@ -58,8 +61,20 @@ impl Lane {
         if !sums_terms(len * width) {
             return self.pass(STRADDLING, len, width);
         }
-        let voucher = SUBSETS * ROW_BYTES / width.next_power_of_two();
-        self.round((2 * len as u64 + 8 * voucher as u64) * width as u64);
+        self.sum_up(len, width);
+    }
+
+    fn sum_up(&mut self, len: usize, width: usize) {
+        let vouchers = 4 * parts(len).iter().filter(|part| !part.is_empty()).count();
+        self.round((2 * len + vouchers * SUBSETS * ROW_BYTES / width.next_power_of_two()) as u64 * width as u64);
+    }
+
+    /// A product with bits, for which the pairs deal a bit and `count` elements a value.
+    fn times_bit(&mut self, len: usize, width: usize, count: usize) {
+        self.round(
+            parts(len).iter().map(|part| jmps(1, part.len().div_ceil(64), 8) + jmps(count, part.len(), width)).sum(),
+        );
+        self.sum_up(len, width);
     }
 
     pub fn finish_product(&mut self, len: usize, shift: u32) {
@@ -67,32 +82,43 @@ impl Lane {
             return self.pass(PRODUCT, len, 8);
         }
         self.pair_up(len, 8);
-        self.widen(len, 64 - shift, 64);
+        self.widen(len, Widening::whole(64 - shift));
     }
 
-    pub fn weighted(&mut self, [rows, row_len]: [usize; 2], sums: usize) {
-        self.round(4 * 8 * (rows + 2 * sums) as u64 * row_len as u64);
+    pub fn weighted(&mut self, tile: &Tile, Check { sent, computed, sums, decoys }: Check) {
+        let each = tile.patch_outputs() + 2 * sums * tile.geometry.pixels_per_patch();
+        let (patches, weights) =
+            (tile.patches(&tile.bands) * wire(sent) + decoys * wire(computed), tile.geometry.patch_len());
+        self.round(4 * (patches as u64 * each as u64 + (weights * sums * wire(computed)) as u64));
     }
 
-    pub fn publicly_weighted(&mut self, [rows, row_len]: [usize; 2]) {
-        self.round(2 * 8 * rows as u64 * row_len as u64);
+    pub fn publicly_weighted(&mut self, len: usize, computed: u32) {
+        self.round(2 * len as u64 * wire(computed) as u64);
     }
 
     pub fn relu(&mut self, len: usize, bits: u32, ring: u32) {
         self.negative(len, bits);
-        self.pass(2 * PAIR, len, narrowest(ring));
-        self.pair_up(len, narrowest(ring));
+        self.times_bit(len, narrowest(ring), 3);
     }
 
-    pub fn relu_into_shares(&mut self, len: usize, bits: u32, from: u32, ring: u32) {
+    pub fn rectify(&mut self, len: usize, bits: u32, widening @ Widening { from, ring, shares }: Widening) {
+        if !self.distance.selects_wide(len) {
+            self.relu(len, bits, from);
+            return self.widen(len, widening);
+        }
         self.negative(len, bits);
         let tops = if from < ring { jmps(2 * PAIR, len, narrowest(ring - from)) } else { 0 };
         self.round(tops + jmps(2 * PAIR, len, wire(ring)));
-        self.pass(PRODUCT, len, wire(ring));
+        if shares { self.pass(PRODUCT, len, wire(ring)) } else { self.pair_up(len, wire(ring)) }
     }
 
-    pub fn widen(&mut self, len: usize, from: u32, ring: u32) {
-        if from < ring { self.carry_into_shares(len, ring - from, ring) } else { self.pass(PAIR, len, wire(ring)) }
+    pub fn widen(&mut self, len: usize, Widening { from, ring, shares }: Widening) {
+        match (from < ring, shares) {
+            (true, true) => self.carry_into_shares(len, ring - from, ring),
+            (true, false) => self.carry_into_pair(len, ring - from),
+            (false, true) => self.pass(PAIR, len, wire(ring)),
+            (false, false) => {}
+        }
     }
 
     pub fn low_bits(&mut self, len: usize, bits: u32) {
@@ -113,9 +139,8 @@ impl Lane {
         self.round(jmps(STRADDLING, len, narrowest(product_ring)) + jmps(PAIR, len, wire(ring)));
     }
 
-    pub fn carry_into_pair(&mut self, len: usize, product_ring: u32) {
-        self.pass(PAIR, len, narrowest(product_ring));
-        self.pair_up(len, narrowest(product_ring));
+    fn carry_into_pair(&mut self, len: usize, product_ring: u32) {
+        self.times_bit(len, narrowest(product_ring), 1);
     }
 
     pub fn negative(&mut self, len: usize, bits: u32) {
@@ -124,7 +149,8 @@ impl Lane {
 
     fn carry(&mut self, len: usize, planes: usize) {
         let (adder, words) = (Adder::choose(self.distance, planes, len), len.div_ceil(64));
-        self.pass(PAIR, adder.codes(planes) * words, 8);
+        let digests = (planes.div_ceil(adder.digit) - 1) * PAIR * DIGEST;
+        self.round(jmps(PAIR, adder.codes(planes) * words, 8) + digests as u64);
         adder.merges(planes).into_iter().for_each(|messages| self.pass(messages, words, 8));
         self.pair_up(words, 8);
     }

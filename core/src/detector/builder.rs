@@ -6,10 +6,9 @@ use crate::{
     error::ensure,
     fixed::FRACTION,
     model::{Layer, Manifest},
-    ops::layers::narrow_ring,
 };
 use alloc::{format, string::String, vec, vec::Vec};
-use malod_kernels::Geometry;
+use malod_kernels::{Geometry, Method};
 
 /// The result of the step with this index.
 pub(super) type Value = usize;
@@ -169,31 +168,34 @@ impl<'a> Builder<'a> {
         Ok(plan)
     }
 
-    /// Leaves in pair form what only public weights and residual sums read.
+    /// Leaves in pair form what only layers read, as their input or their residual.
     fn spare_shares(&mut self) {
         for index in (0..self.steps.len() - 1).rev() {
             let mut readers = self.steps[index..].iter().filter(|later| later.inputs.contains(&index));
-            self.steps[index].shares = readers.any(|reader| match reader.op {
-                Op::Convolve(..) => !self.manifest.public && reader.inputs[0] == index,
-                _ => true,
-            });
+            self.steps[index].shares = readers.any(|reader| !matches!(reader.op, Op::Convolve(..)));
         }
     }
 
     /// Works back from the result, giving each value the smallest ring that serves all its readers.
+    ///
+    /// Widening by 16 bits or fewer is cheapest. So, up to 32 bits, an activation starts from the ring of the layers that
+    /// read it, though its own values may need less.
     fn narrow_rings(&mut self) {
-        let mut needed = vec![0; self.steps.len() - 1];
-        needed.push(u64::BITS);
+        let (mut needed, mut cheapest) = (vec![0; self.steps.len()], vec![0; self.steps.len()]);
+        needed[self.steps.len() - 1] = u64::BITS;
         for (index, step) in self.steps.iter_mut().enumerate().rev() {
             step.ring = needed[index];
-            if let Op::Convolve(layer, _) = step.op {
-                step.ring = step.ring.max(narrow_ring(self.manifest.layers[layer].bits));
+            if let Op::Convolve(layer, geometry) = step.op {
+                step.ring = step.ring.max(self.manifest.layers[layer].bits + 1);
+                if geometry.method == Method::Direct {
+                    cheapest[step.inputs[0]] = step.ring.min(32).max(cheapest[step.inputs[0]]);
+                }
             }
             for (position, &input) in step.inputs.iter().enumerate() {
                 needed[input] = needed[input].max(match step.op {
                     Op::Convolve(_, geometry) if position == 0 => step.ring + FRACTION + geometry.method.extra_bits(),
                     Op::Convolve(..) | Op::Resize | Op::Subsample | Op::Stack | Op::Add => step.ring,
-                    Op::Activate { bits, .. } => narrow_ring(bits),
+                    Op::Activate { bits, .. } => cheapest[index].max(bits + 1),
                     _ => u64::BITS,
                 });
             }

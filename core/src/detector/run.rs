@@ -3,12 +3,13 @@
 use super::{Op, Plan, Stage, Step, detr, table};
 use crate::{
     Engine, Error, Result, Secret,
+    engine::Widening,
     error::ensure,
     fixed::{self, FRACTION},
     model::{Layer, Model},
     ops::{
         self, attention,
-        layers::{Activation, Pool, activate, product},
+        layers::{Activation, Pool, activate, narrow_ring, product},
     },
     twin::Twin,
 };
@@ -122,7 +123,9 @@ impl Plan {
                 inputs[1..].iter().try_fold(sums, |sums, more| sums.plus_either(more))
             }
             Op::Activate { bits, pool, relu } => {
-                activate(engine, x, Activation { bits, pool: pool.then_some(POOL), relu, ring, shares: step.shares })
+                let from = narrow_ring(bits).min(self.steps[step.inputs[0]].ring);
+                let widening = Widening { from, ring, shares: step.shares };
+                activate(engine, x, Activation { bits, pool: pool.then_some(POOL), relu, widening })
             }
             Op::Resize => ops::nearest(x, shape[0], shape[1]),
             Op::Subsample => x.gather(shape, |index| {

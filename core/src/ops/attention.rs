@@ -5,12 +5,13 @@
 //! enough to keep the exponential in its domain. That is found by squaring, which sends far less than
 //! [`exp`](super::exp). And the sums divide the few outputs, not the many weights.
 
-use super::basic::{check_operands, check_within, multiply, rectify, truncate};
+use super::basic::{check_operands, check_within, multiply, truncate};
 use super::layers::{MAX_BITS, narrow_ring, product};
 use super::maths::{NEWTON_FRACTION, invert, row_maxima};
 use super::tiles::{fill, pair_holder, runs};
 use crate::{
     Engine, Result, Secret,
+    engine::Widening,
     error::ensure,
     fixed::{FRACTION, encode, encode_with},
     tiling::split,
@@ -139,7 +140,8 @@ fn weigh(engine: &mut dyn Engine, scores: Secret, n: usize, bits: u32) -> Result
     let floors = peaks.times(1 << COARSE_SHIFT).add_public(|_| low);
     let floors = floors.gather(scores.shape(), |index| index / n)?;
     // The domain's span of 16 alone takes 22 bits.
-    let gaps = rectify(engine, &scores.minus(&floors)?, gap_bits.max(FRACTION + 6), ring, 64)?.add_public(|_| low);
+    let (gaps, gap_bits) = (scores.minus(&floors)?, gap_bits.max(FRACTION + 6));
+    let gaps = engine.rectify(&gaps, 0..gaps.len(), gap_bits, Widening::whole(ring))?.add_public(|_| low);
     exp_by_squaring(engine, gaps)
 }
 

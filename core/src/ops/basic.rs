@@ -1,7 +1,7 @@
 //! Products and comparisons.
 
 use super::tiles::{elementwise, fill};
-use crate::{Engine, Error, Result, Secret, error::ensure, tiling::split};
+use crate::{Engine, Error, Result, Secret, engine::Widening, error::ensure, tiling::split};
 use alloc::format;
 use core::ops::{Range, RangeInclusive};
 
@@ -97,18 +97,9 @@ pub fn relu(engine: &mut dyn Engine, x: &Secret, bits: u32) -> Result<Secret> {
     check_within("the width", bits, 2..=64)?;
     elementwise(engine, x.shape(), |engine, range| {
         // Selecting in half the bits saves more traffic than widening costs, but takes more rounds.
-        let from = if bits <= 32 && !engine.distance().selects_into_shares(range.len()) { 32 } else { 64 };
-        rectify(engine, &x.pair_slice(range), bits, from, 64)
+        let from = if bits <= 32 && !engine.distance().selects_wide(range.len()) { 32 } else { 64 };
+        engine.rectify(x, range, bits, Widening::whole(from))
     })
-}
-
-/// Shares of max(x, 0) in `ring`, from one tile of `bits` in `from`.
-pub(super) fn rectify(engine: &mut dyn Engine, x: &Secret, bits: u32, from: u32, ring: u32) -> Result<Secret> {
-    if engine.distance().selects_into_shares(x.len()) {
-        return engine.relu_into_shares(x, bits, from, ring);
-    }
-    let positive = engine.relu(x, bits, from)?;
-    engine.widen(&positive, from, ring)
 }
 
 /// `if_one` where `bit` is the integer 1, and `if_zero` where it is 0.
@@ -144,7 +135,7 @@ pub(crate) fn clamp_each(
     elementwise(engine, x.shape(), |engine, range| {
         let (start, len) = (range.start, range.len());
         let past = |side: usize| x.pair_slice(range.clone()).add_public(|i| bounds(start + i)[side].wrapping_neg());
-        let excess = rectify(engine, &Secret::concat(&[&past(0), &past(1)])?, bits, 64, 64)?;
+        let excess = engine.rectify(&Secret::concat(&[&past(0), &past(1)])?, 0..2 * len, bits, Widening::whole(64))?;
         Ok(excess.slice(0..len).minus(&excess.slice(len..2 * len))?.add_public(|i| bounds(start + i)[0]))
     })
 }

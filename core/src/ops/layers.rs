@@ -3,11 +3,10 @@
 //! [`product`] leaves its result in pair form, in a ring only as wide as the values. Residuals are added there for
 //! free. [`activate`] pools and rectifies in that ring, and widens last.
 
-use super::basic::rectify;
 use super::tiles::{fill, pair_holder, runs};
 use crate::{
     Engine, Result, Secret,
-    engine::Tile,
+    engine::{Tile, Widening},
     fixed::FRACTION,
     tiling::{ranges, split},
     weights::Weights,
@@ -58,13 +57,11 @@ pub(crate) struct Activation {
     pub bits: u32,
     pub pool: Option<Pool>,
     pub relu: bool,
-    /// The ring of the result.
-    pub ring: u32,
-    /// Whether the result must be shares. Pair form is cheaper, and does for public weights.
-    pub shares: bool,
+    /// From a ring wider than the values, which holds their differences too.
+    pub widening: Widening,
 }
 
-/// The ring that holds values of `bits`, and their differences.
+/// A ring for values of `bits` and their differences, which is cheap to widen to all 64 bits.
 pub(crate) fn narrow_ring(bits: u32) -> u32 {
     (bits + 1).max(32)
 }
@@ -122,10 +119,10 @@ fn cut(lanes: usize, geometry: &Geometry, outputs: usize) -> (Vec<Range<usize>>,
 
 /// Pools, rectifies and widens either form. To be pooled, `x` must be `[height, width, channels]`.
 pub(crate) fn activate(engine: &mut dyn Engine, x: &Secret, activation: Activation) -> Result<Secret> {
-    let holder = if activation.shares { engine.holder() } else { pair_holder(engine) };
+    let holder = if activation.widening.shares { engine.holder() } else { pair_holder(engine) };
     let Some(pool) = activation.pool else {
         let tiles = split(engine.lanes(), x.len(), 1).map(|range| (range.clone(), range.len()));
-        return fill(engine, holder, x.shape(), tiles, |engine, range| activation.finish(engine, x.pair_slice(range)));
+        return fill(engine, holder, x.shape(), tiles, |engine, range| activation.finish(engine, x, range));
     };
     let (height, width, channels) = (x.shape[0], x.shape[1], x.shape[2]);
     let (row, pooled_width) = (width * channels, pool.output(width));
@@ -136,7 +133,7 @@ pub(crate) fn activate(engine: &mut dyn Engine, x: &Secret, activation: Activati
             let picked = runs(x, rows.len(), row, |y| pool.source(rows.start + y, offset, height) * row);
             picked.pair_slice(0..picked.len())
         });
-        let tall = maximum(engine, down, activation.bits)?;
+        let tall = maximum(engine, down, activation)?;
         let across = (0..pool.kernel).map(|offset| {
             let start =
                 |pixel| pixel / pooled_width * row + pool.source(pixel % pooled_width, offset, width) * channels;
@@ -144,42 +141,37 @@ pub(crate) fn activate(engine: &mut dyn Engine, x: &Secret, activation: Activati
         });
         // A zero among the candidates rectifies in the same rounds.
         let zero = activation.relu.then(|| Secret::zeros(tall.holder(), &[rows.len() * pooled_width, channels]));
-        let pooled = maximum(engine, across.chain(zero), activation.bits)?;
-        Activation { relu: false, ..activation }.finish(engine, pooled)
+        let pooled = maximum(engine, across.chain(zero), activation)?;
+        Activation { relu: false, ..activation }.finish(engine, &pooled, 0..pooled.len())
     })
 }
 
 /// The element-wise maximum of tensors in pair form, by a tournament of max(a, b) = b + relu(a - b).
-fn maximum(engine: &mut dyn Engine, candidates: impl Iterator<Item = Secret>, bits: u32) -> Result<Secret> {
+fn maximum(
+    engine: &mut dyn Engine,
+    candidates: impl Iterator<Item = Secret>,
+    Activation { bits, widening, .. }: Activation,
+) -> Result<Secret> {
     let mut left: Vec<_> = candidates.collect();
     while left.len() > 1 {
         let (matches, len) = (left.len() / 2, left[0].len());
         let [a, b] = [(); 2].map(|()| Secret::concat(&left.split_off(left.len() - matches).iter().collect::<Vec<_>>()));
         let b = b?;
-        let winners = engine.relu(&a?.minus(&b)?, bits + 1, narrow_ring(bits))?.plus(&b)?;
+        let winners = engine.relu(&a?.minus(&b)?, bits + 1, widening.from)?.plus(&b)?;
         left.extend((0..matches).map(|winner| winners.slice(winner * len..(winner + 1) * len)));
     }
     Ok(left.remove(0))
 }
 
 impl Activation {
-    /// Rectifies and widens one tile.
-    fn finish(self, engine: &mut dyn Engine, x: Secret) -> Result<Secret> {
-        let narrow = narrow_ring(self.bits);
-        let widen = |engine: &mut dyn Engine, x: Secret| match self.shares {
-            true => engine.widen(&x, narrow, self.ring),
-            false if narrow < self.ring => engine.widen_pair(&x, narrow, self.ring),
-            false => Ok(x),
-        };
-        if self.relu && self.shares {
-            return rectify(engine, &x, self.bits, narrow, self.ring);
-        }
+    /// Rectifies and widens a flat range.
+    fn finish(self, engine: &mut dyn Engine, x: &Secret, range: Range<usize>) -> Result<Secret> {
+        let widening = self.widening;
         if self.relu {
-            let positive = engine.relu(&x, self.bits, narrow)?;
-            return widen(engine, positive);
+            return engine.rectify(x, range, self.bits, widening);
         }
         // Only values from zero up can be widened.
-        let offset = 1u64 << (narrow - 2);
-        Ok(widen(engine, x.add_public(|_| offset))?.add_public(|_| offset.wrapping_neg()))
+        let offset = 1u64 << (widening.from - 2);
+        Ok(engine.widen(&x.pair_slice(range).add_public(|_| offset), widening)?.add_public(|_| offset.wrapping_neg()))
     }
 }

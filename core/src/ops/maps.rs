@@ -4,7 +4,7 @@ use super::{
     basic::{check_operands, check_within},
     layers::{Activation, MAX_BITS, Pool, activate, narrow_ring, product},
 };
-use crate::{Engine, Error, Result, Secret, error::ensure, weights::Weights};
+use crate::{Engine, Error, Result, Secret, engine::Widening, error::ensure, weights::Weights};
 use alloc::format;
 use malod_kernels::{Geometry, Method};
 
@@ -42,7 +42,11 @@ impl Filters {
         let inputs = self.inputs;
         ensure!(geometry.channels == inputs, "filters for {inputs} inputs do not fit shape {:?}", x.shape());
         let sums = product(engine, x, geometry, &self.weights, &self.bias, narrow_ring(bits))?;
-        activate(engine, &sums, Activation { bits, pool: None, relu: false, ring: 64, shares: true })
+        activate(
+            engine,
+            &sums,
+            Activation { bits, pool: None, relu: false, widening: Widening::whole(narrow_ring(bits)) },
+        )
     }
 }
 
@@ -51,7 +55,7 @@ impl Filters {
 /// - Range: results of `bits`, from 2 to 40. Fewer than 32 cost less.
 /// - Error: under two units in the last place.
 /// - Cost: the traffic of about one [`multiply`](super::multiply) an output. A server computes the convolution once,
-///   and 9 to 120 more patches a tile to check its peers'.
+///   and to check its peers' up to 80 more outputs a patch and 60 more patches a tile: 10 and 10 under 32 bits.
 /// - Opens: nothing.
 ///
 /// ```
@@ -101,7 +105,11 @@ pub fn max_pool(engine: &mut dyn Engine, x: &Secret, pool: Pool, bits: u32) -> R
     check_within("the width", bits, 2..=MAX_BITS)?;
     let [height, width, _] = axes(x, "a map")?;
     check_window([height, width], pool, pool.kernel / 2)?;
-    activate(engine, x, Activation { bits, pool: Some(pool), relu: false, ring: 64, shares: true })
+    activate(
+        engine,
+        x,
+        Activation { bits, pool: Some(pool), relu: false, widening: Widening::whole(narrow_ring(bits)) },
+    )
 }
 
 /// Resizes a map to any size by copying, like PyTorch's `nearest`.

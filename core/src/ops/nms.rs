@@ -5,7 +5,7 @@ use super::{
     boxes::{MAX_COORDINATE, SIDE_BITS, areas, count, halves},
     tiles::elementwise,
 };
-use crate::{Engine, Result, Secret, error::ensure};
+use crate::{Engine, Result, Secret, engine::Widening, error::ensure};
 use alloc::vec::Vec;
 use core::ops::Range;
 
@@ -194,6 +194,7 @@ fn intersections(engine: &mut dyn Engine, boxes: &Secret, bits: u32, pairs: &[(u
     let across = halves(&gaps).iter().try_fold(across, Secret::plus)?;
     // `widen` takes no negative value.
     let factors = Secret::concat(&[&across, &down])?.add_public(|_| MAX_COORDINATE);
-    let [across, down] = halves(&engine.widen(&factors, ring, 64)?.add_public(|_| MAX_COORDINATE.wrapping_neg()));
+    let [across, down] =
+        halves(&engine.widen(&factors, Widening::whole(ring))?.add_public(|_| MAX_COORDINATE.wrapping_neg()));
     engine.multiply(&across, &down, 0)
 }

@@ -18,6 +18,16 @@ pub(crate) fn fill<T: Send>(
     if tiles.len() == 1 {
         return work(engine, tiles.remove(0).0)?.reshape(shape);
     }
+    if engine.lanes() == 1 {
+        // Tiles that come in order need no zeros to overwrite.
+        let mut parts: Vec<_> = (0..holder.parts()).map(|_| Vec::with_capacity(shape.iter().product())).collect();
+        for (tile, _) in tiles {
+            let piece = work(engine, tile)?;
+            piece.expect_holder(holder)?;
+            parts.iter_mut().zip(&piece.parts).for_each(|(whole, part)| whole.extend_from_slice(part));
+        }
+        return Ok(Secret { holder, shape: shape.to_vec(), parts });
+    }
     let mut result = Secret::zeros(holder, shape);
     let mut rest: Vec<_> = result.parts.iter_mut().map(Vec::as_mut_slice).collect();
     let work = &work;

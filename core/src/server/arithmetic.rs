@@ -2,17 +2,16 @@
 
 use super::{
     jmp::Lane,
-    ring::{Ring, Shares, Terms, in_narrowest, low_mask, slices},
+    ring::{Ring, Shares, Terms, Word, in_narrowest, low_mask, slices},
 };
 use crate::{Message, Result};
 use alloc::vec::Vec;
-use malod_kernels::{from_plane, map, to_planes, update};
+use malod_kernels::{from_plane, map, to_plane, to_planes, update, zip};
 
-/// The pair form of a value plus `factor` times the product of the two pairs' `bits`, modulo 2^ring.
+/// The pair form of a value plus `factor` times the product of the two pairs' bits in `plane`, modulo 2^ring.
 pub struct Carried {
     pub half: Vec<u64>,
-    /// Each 0 or 1.
-    pub bits: Vec<u16>,
+    pub plane: Vec<u64>,
     factor: u64,
     ring: u32,
 }
@@ -21,17 +20,20 @@ impl Carried {
     /// In `ring`, a value in [0, 2^(from-1)) that is known modulo 2^from, a narrower ring.
     ///
     /// The halves add up to 2^from or more exactly when either has its top bit set.
-    pub fn widened(half: &[u64], from: u32, ring: u32) -> Self {
-        let bits = map([half], |[value]| (value >> (from - 1) & 1) as u16);
-        let half = map([half], |[value]| (value & low_mask(from)).sub((value >> (from - 1) & 1) << from));
-        Self { half, bits, factor: 1 << from, ring }
+    pub fn widened<R: Word>(half: &[R], from: u32, ring: u32) -> Self {
+        Self {
+            half: map([half], move |[value]| extended(value, from)),
+            plane: to_plane(half, from - 1),
+            factor: 1 << from,
+            ring,
+        }
     }
 
     /// `half` plus `factor` times the integer of a plane in Boolean pair form: s XOR t = s + t - 2st.
-    fn plus_bits(mut half: Vec<u64>, plane: &[u64], factor: u64) -> Self {
-        let bits = from_plane::<u16>(plane, half.len());
-        update(&mut half, [&bits[..]], |value, [bit]| value.add(factor.mul(bit.into())));
-        Self { half, bits, factor: factor.mul(2).wrapping_neg(), ring: 64 }
+    fn plus_bits(mut half: Vec<u64>, plane: Vec<u64>, factor: u64) -> Self {
+        let bits = from_plane::<u16>(&plane, half.len());
+        add_times(&mut half, &bits, factor);
+        Self { half, plane, factor: factor.mul(2).wrapping_neg(), ring: 64 }
     }
 
     /// The bits of the product that matter.
@@ -43,7 +45,7 @@ impl Carried {
 impl Lane {
     /// Whether this server's pair holds B, the half that public values are added to.
     pub fn adds_public(&self) -> bool {
-        self.id.index() >= 2
+        self.id.pair() == 1
     }
 
     /// Pair form to shares.
@@ -71,11 +73,11 @@ impl Lane {
     pub fn low_bits(&mut self, mut half: Vec<u64>, bits: u32) -> Result<Shares<u64>> {
         let (carry, mask) = (self.carry(&to_planes(&half, bits as usize), half.len())?, low_mask(bits));
         update(&mut half, [], |value, []: [u64; 0]| value & mask);
-        self.carry_into_shares(Carried::plus_bits(half, &carry, !mask))
+        self.carry_into_shares(Carried::plus_bits(half, carry, !mask))
     }
 
     /// Shares of the integers 0 and 1, from `len` bits of a plane in Boolean pair form.
-    pub fn integers(&mut self, plane: &[u64], len: usize) -> Result<Shares<u64>> {
+    pub fn integers(&mut self, plane: Vec<u64>, len: usize) -> Result<Shares<u64>> {
         self.carry_into_shares(Carried::plus_bits(alloc::vec![0; len], plane, 1))
     }
 
@@ -84,17 +86,22 @@ impl Lane {
         in_narrowest!(carried.product_ring(), self.carry_into_shares_in(carried))
     }
 
-    /// Two rounds: the bits become shares, and their product pair form.
-    pub fn carry_into_pair(&mut self, carried: Carried) -> Result<Vec<u64>> {
-        in_narrowest!(carried.product_ring(), self.carry_into_pair_in(carried))
+    /// Pair form of what [`Carried::widened`] stands for, in two rounds. `R` holds the bits between the two rings.
+    pub fn widen<R: Ring>(&mut self, half: &[impl Word], from: u32, ring: u32) -> Result<Vec<u64>> {
+        let both = self.both_bits::<R>(&to_plane(half, from - 1), half.len(), ring - from)?;
+        Ok(zip(half, &both, move |value, both| extended(value, from).add(both.word() << from)))
     }
 
-    fn carry_into_shares_in<R: Ring>(&mut self, carried: Carried) -> Result<Shares<u64>> {
-        if self.distance.goes_by_pair_form(carried.half.len() * R::wire(carried.product_ring())) {
-            let (ring, half) = (carried.ring, self.carry_into_pair_in::<R>(carried)?);
-            return self.share(half, ring);
+    fn carry_into_shares_in<R: Ring>(&mut self, mut carried: Carried) -> Result<Shares<u64>> {
+        let (ring, factor) = (carried.product_ring(), carried.factor);
+        if self.distance.goes_by_pair_form(carried.half.len() * R::wire(ring)) {
+            let both = self.both_bits::<R>(&carried.plane, carried.half.len(), ring)?;
+            add_times(&mut carried.half, &both, factor);
+            return self.share(carried.half, carried.ring);
         }
-        let (terms, ring, factor) = (self.product_of_bits::<R>(&carried)?, carried.product_ring(), carried.factor);
+        let bits =
+            self.reshare(Message::Share, Terms::pair(from_plane::<R>(&carried.plane, carried.half.len())), ring)?;
+        let terms = Terms::cross(slices(&bits), slices(&bits));
         let mut round = self.round(Message::Product);
         let (both, value) = (round.reshare(terms, ring), round.reshare(Terms::pair(carried.half), carried.ring));
         let verified = round.finish()?;
@@ -102,19 +109,12 @@ impl Lane {
         shares.iter_mut().zip(both.complete(&verified)).for_each(|(share, both)| add_times(share, &both, factor));
         Ok(shares)
     }
+}
 
-    fn carry_into_pair_in<R: Ring>(&mut self, mut carried: Carried) -> Result<Vec<u64>> {
-        let terms = self.product_of_bits::<R>(&carried)?;
-        let both = self.pair_up(Message::Pair, terms, carried.product_ring())?;
-        add_times(&mut carried.half, &both, carried.factor);
-        Ok(carried.half)
-    }
-
-    fn product_of_bits<R: Ring>(&mut self, carried: &Carried) -> Result<Terms<R>> {
-        let bits = Terms::pair(map([&carried.bits[..]], |[bit]| R::narrow(bit.into())));
-        let shares = self.reshare(Message::Share, bits, carried.product_ring())?;
-        Ok(Terms::cross(slices(&shares), slices(&shares)))
-    }
+/// A half, less 2^from if its top bit is set.
+#[inline(always)]
+fn extended(half: impl Ring, from: u32) -> u64 {
+    ((half.word() << (64 - from)) as i64 >> (64 - from)) as u64
 }
 
 pub fn add_times<R: Ring>(sums: &mut [u64], addends: &[R], factor: u64) {

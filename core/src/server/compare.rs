@@ -6,24 +6,24 @@
 
 use super::{
     jmp::Lane,
-    ring::{Bits, Ring, Terms, slices},
+    ring::{Bits, Ring, Terms, Word, slices},
     trade::Adder,
 };
 use crate::{Message, Result};
 use alloc::{vec, vec::Vec};
-use bytemuck::cast_vec;
-use malod_kernels::{map, to_planes, update};
+use bytemuck::{cast_slice, cast_vec};
+use core::ops::Range;
+use malod_kernels::{extend, to_planes, update};
 
-/// Neighbouring digits.
-struct Span<'a> {
+/// Neighbouring digits. The lowest span has no carry to propagate.
+struct Span {
     generate: Terms<Bits>,
-    /// Terms, plus shares at hand, if any. The lowest span has no carry to propagate.
-    propagate: Option<(Terms<Bits>, [&'a [Bits]; 3])>,
+    propagate: Option<Terms<Bits>>,
 }
 
 impl Lane {
     /// Whether each value of `bits` in pair form is negative: a bit plane in Boolean pair form.
-    pub fn negative(&mut self, half: &[u64], bits: u32) -> Result<Vec<u64>> {
+    pub fn negative<R: Word>(&mut self, half: &[R], bits: u32) -> Result<Vec<u64>> {
         let mut planes = to_planes(half, bits as usize);
         let top = planes.pop().expect("a value has a sign bit");
         let mut sign = self.carry(&planes, half.len())?;
@@ -33,39 +33,8 @@ impl Lane {
 
     /// The carry out of the sum of the two pairs' bit planes, lowest first, in Boolean pair form.
     pub fn carry(&mut self, planes: &[Vec<u64>], len: usize) -> Result<Vec<u64>> {
-        let (adder, words) = (Adder::choose(self.distance, planes.len(), len), len.div_ceil(64));
-        let digits = planes.rchunks(adder.digit).rev();
-        let mut codes = vec![0; adder.codes(planes.len()) * words];
-        let mut rest = &mut codes[..];
-        for digit in digits.clone() {
-            thermometer(digit, rest.split_off_mut(..((1 << digit.len()) - 1) * words).expect("the codes were counted"));
-        }
-        let codes = self.reshare(Message::Digits, Terms::pair(cast_vec(codes)), 64)?;
-
-        let (mut first, zeros) = (0, vec![Bits(0); words]);
-        let mut spans = Vec::new();
-        for digit in digits {
-            let max = (1 << digit.len()) - 1;
-            let code = |slot: usize, k: usize| match (1..=max).contains(&k) {
-                true => &codes[slot][(first + k - 1) * words..][..words],
-                false => &zeros[..],
-            };
-            // The sum of A's T_k times B's T_l over all k + l in `sums`, as in `Terms::cross`.
-            let convolution = |sums: [usize; 2]| {
-                let [second, third] = [2, 1].map(|own| {
-                    let factors = |k: usize| [code(own, k), code(0, sums[0] - k), code(0, sums[1] - k)];
-                    let mut term = map(factors(1), |[a, b, c]| a.mul(b.add(c)));
-                    (2..=max).for_each(|k| update(&mut term, factors(k), |sum, [a, b, c]| sum.add(a.mul(b.add(c)))));
-                    term
-                });
-                Terms([Vec::new(), second, third])
-            };
-            spans.push(Span {
-                generate: convolution([max + 1, max + 2]),
-                propagate: (first > 0).then(|| (convolution([max, max + 2]), [0, 1, 2].map(|slot| code(slot, max)))),
-            });
-            first += max;
-        }
+        let adder = Adder::choose(self.distance, planes.len(), len);
+        let mut spans = self.digits(planes.rchunks(adder.digit).rev(), len.div_ceil(64))?;
         while spans.len() > 1 {
             let rest = spans.split_off(if adder.tree { spans.len() / 2 * 2 } else { 2 });
             spans = self.merge(spans)?;
@@ -75,47 +44,87 @@ impl Lane {
         Ok(cast_vec(self.pair_up(Message::And, all.generate, 64)?))
     }
 
+    /// A span for each digit, in one round.
+    fn digits<'a>(&mut self, digits: impl Iterator<Item = &'a [Vec<u64>]>, words: usize) -> Result<Vec<Span>> {
+        let mut round = self.round(Message::Digits);
+        let deal = |digit: &'a [Vec<u64>]| {
+            (digit, round.deal([0..words, 0..words], (1 << digit.len()) - 1, 64, |at, mask| add_code(digit, at, mask)))
+        };
+        let dealt: Vec<_> = digits.map(deal).collect();
+        let (verified, zeros) = (round.finish()?, [Bits(0); Bits::PIECE]);
+        let spans = dealt.into_iter().enumerate().map(|(place, (digit, dealt))| {
+            let (max, empty) = ((1 << digit.len()) - 1, || Terms([0, words, words].map(Vec::with_capacity)));
+            let mut span = Span { generate: empty(), propagate: (place > 0).then(empty) };
+            for at in Bits::pieces(0..words) {
+                // This server's share of the other pair's code, and its own pair's as the servers 2 and 3 away have it.
+                let mask = dealt.mask::<Bits>(&self.keys, at.clone());
+                let mut codes = [dealt.share(&self.keys, &verified, at.clone()), mask.clone(), mask];
+                add_code(digit, at.clone(), &mut codes[dealt.holders()[1] - 1]);
+                let code = |slot: usize, k: usize| match (1..=max).contains(&k) {
+                    true => &codes[slot][(k - 1) * at.len()..][..at.len()],
+                    false => &zeros[..at.len()],
+                };
+                // Appends the sum of A's T_k times B's T_l over all k + l in `sums`.
+                let convolve = |terms: &mut Terms<Bits>, sums: [usize; 2]| {
+                    for own in [1, 2] {
+                        let factors = |k: usize| [code(own, k), code(0, sums[0] - k), code(0, sums[1] - k)];
+                        extend(&mut terms.0[own], factors(1), |[a, b, c]| a.mul(b.add(c)));
+                        // The others are even in number, and go two at a time.
+                        for ([a, b, c], [d, e, f]) in (2..max).step_by(2).map(|k| (factors(k), factors(k + 1))) {
+                            update(&mut terms.0[own][at.clone()], [a, b, c, d, e, f], |sum, [a, b, c, d, e, f]| {
+                                sum.add(a.mul(b.add(c))).add(d.mul(e.add(f)))
+                            });
+                        }
+                    }
+                };
+                convolve(&mut span.generate, [max + 1, max + 2]);
+                if let Some(propagate) = &mut span.propagate {
+                    convolve(propagate, [max, max + 2]);
+                    // A digit of all ones propagates against zero. Each share of that joins a term of its holders.
+                    update(&mut propagate.0[1][at.clone()], [code(0, max), code(1, max)], |sum, [a, b]| {
+                        sum.add(a).add(b)
+                    });
+                }
+            }
+            span
+        });
+        Ok(spans.collect())
+    }
+
     /// Merges spans two by two, in one round.
-    fn merge<'a>(&mut self, spans: Vec<Span<'a>>) -> Result<Vec<Span<'a>>> {
+    fn merge(&mut self, spans: Vec<Span>) -> Result<Vec<Span>> {
         let mut round = self.round(Message::And);
         let mut spans = spans.into_iter();
         let mut merges = Vec::new();
         while let (Some(low), Some(high)) = (spans.next(), spans.next()) {
             let carry = round.reshare(low.generate, 64);
-            let propagates = [low.propagate, high.propagate];
-            let propagates = propagates.map(|both| both.map(|(terms, at_hand)| (round.reshare(terms, 64), at_hand)));
+            let propagates = [low.propagate, high.propagate].map(|terms| terms.map(|terms| round.reshare(terms, 64)));
             merges.push((carry, propagates, high.generate));
         }
         let verified = round.finish()?;
         let merged = merges.into_iter().map(|(carry, propagates, generate)| {
-            let [low, high] = propagates.map(|both| {
-                let (pending, at_hand) = both?;
-                let mut shares = pending.complete(&verified);
-                for (sum, addend) in shares.iter_mut().zip(at_hand).filter(|(_, addend)| !addend.is_empty()) {
-                    update(sum, [addend], |sum, [addend]| sum.add(addend));
-                }
-                Some(shares)
-            });
+            let [low, high] = propagates.map(|pending| pending.map(|pending| pending.complete(&verified)));
             let high = high.expect("only the lowest span does not propagate");
             Span {
                 generate: generate.plus(Terms::product(slices(&high), slices(&carry.complete(&verified)))),
-                propagate: low.map(|low| (Terms::product(slices(&high), slices(&low)), Default::default())),
+                propagate: low.map(|low| Terms::product(slices(&high), slices(&low))),
             }
         });
         Ok(merged.collect())
     }
 }
 
-/// Fills `code` with the planes [digit >= k] for k = 1, 2, ..., from the digit's bit planes.
-fn thermometer(digit: &[Vec<u64>], code: &mut [u64]) {
-    for (bit, top) in digit.iter().enumerate() {
-        // From the code of the lower bits: either that or this bit, this bit, and both.
-        let (lower, higher) = code.split_at_mut(((1 << bit) - 1) * top.len());
-        let (middle, higher) = higher.split_at_mut(top.len());
-        middle.copy_from_slice(top);
-        for (low, high) in lower.chunks_mut(top.len()).zip(higher.chunks_mut(top.len())) {
-            update(high, [low, top], |_, [low, top]| low & top);
-            update(low, [&top[..]], |low, [top]| low | top);
-        }
+/// Adds some words of the planes [digit >= k] for k = 1, 2, ..., from the digit's bit planes.
+fn add_code(digit: &[Vec<u64>], at: Range<usize>, sums: &mut [Bits]) {
+    let Some((top, lower)) = digit.split_last() else { return };
+    let (top, mut code) = (cast_slice(&top[at.clone()]), vec![Bits(0); (sums.len() - at.len()) / 2]);
+    add_code(lower, at.clone(), &mut code);
+    // From the code of the lower bits: either that or the top bit, the top bit, and both.
+    let (below, rest) = sums.split_at_mut(code.len());
+    let (middle, above) = rest.split_at_mut(at.len());
+    update(middle, [top], |sum, [top]| sum.add(top));
+    for ((low, below), above) in code.chunks(at.len()).zip(below.chunks_mut(at.len())).zip(above.chunks_mut(at.len())) {
+        update(below, [low, top], |sum, [low, top]| sum.add(Bits(low.0 | top.0)));
+        update(above, [low, top], |sum, [low, top]| sum.add(low.mul(top)));
     }
 }

@@ -12,7 +12,7 @@ use super::{
 use crate::{Message, Result, Secret, ServerId, tiling::split_bits};
 use alloc::{vec, vec::Vec};
 use core::iter;
-use malod_kernels::{to_planes, update};
+use malod_kernels::{to_plane, update};
 
 /// Boxes in a block.
 pub const BLOCK: usize = 8;
@@ -54,7 +54,7 @@ impl Server {
             }
         }
         let kept: Vec<_> = members().map(|(group, i)| alive[group * words + i / 64].0 >> (i % 64)).collect();
-        let kept = lane.integers(&to_planes(&kept, 1)[0], kept.len())?;
+        let kept = lane.integers(to_plane(&kept, 0), kept.len())?;
         Ok(self.flat(kept))
     }
 }
@@ -148,10 +148,10 @@ impl Lane {
         let mut round = self.round(Message::Digits);
         let pending = halves.map(|half| round.reshare(Terms::pair(half), 64));
         let verified = round.finish()?;
-        let [chosen, entries] = pending.map(|shares| shares.complete(&verified));
+        let [chosen, entries] = pending.map(move |shares| shares.complete(&verified));
 
         let (chosen, entries) = (slices(&chosen), slices(&entries));
-        let after = Terms::cross(chosen, entries).plus_cross(entries, chosen).0.map(|term| {
+        let after = Terms::crossed(chosen, entries).0.map(|term| {
             let mut sum = Vec::new();
             term.chunks(entry).for_each(|pattern| accumulate(&mut sum, pattern.to_vec()));
             sum

@@ -9,7 +9,7 @@ use aes::{
 use alloc::vec::Vec;
 use bytemuck::{cast_slice, cast_slice_mut, from_bytes};
 use core::{array, ops::Range};
-use malod_kernels::{NhKey, nh};
+use malod_kernels::{NhKey, counters, nh};
 use polyval::{Polyval, universal_hash::UniversalHash};
 use rand_core::CryptoRng;
 use sha3::{Digest, Sha3_256};
@@ -101,14 +101,21 @@ fn common_slots(id: ServerId, peer: usize) -> [usize; 2] {
     slots
 }
 
-/// Blocks of a mask that are made at once: they stay in the first-level cache, and fill the cipher's batches.
-const PIECE: usize = 960;
-
 /// A mask that has yet to be expanded.
 #[derive(Clone, Copy)]
 pub struct Mask {
     slot: usize,
     draw: u64,
+}
+
+/// A mask for each of four senders.
+pub struct BySender([Option<Mask>; 4]);
+
+impl BySender {
+    /// That of the sender at this offset from the holder, who must have its key.
+    pub fn of(&self, offset: usize) -> Mask {
+        self.0[offset].expect("its key is held")
+    }
 }
 
 /// One lane's keys. The ciphers and hashes wipe themselves when dropped.
@@ -135,7 +142,7 @@ impl Keys {
             draws: 1,
         };
         for slot in 0..3 {
-            *keys.compressors[slot] = keys.expand(Some(Mask { slot, draw: 1 }), size_of::<NhKey>() / 8);
+            *keys.compressors[slot] = keys.piece(Mask { slot, draw: 1 }, 0..size_of::<NhKey>() / 8);
         }
         keys
     }
@@ -146,39 +153,50 @@ impl Keys {
         Some(Mask { slot: self.id.slot(key)?, draw: self.draws })
     }
 
-    /// Gives `take` the first `len` elements of a mask, a piece at a time: AES-128 in counter mode.
-    pub fn stream<R: Ring>(&self, mask: Option<Mask>, len: usize, mut take: impl FnMut(Range<usize>, &[R])) {
-        let Some(Mask { slot, draw }) = mask else { return };
-        let (mut piece, step) = ([[0u64; 2]; PIECE], 16 * PIECE / size_of::<R>());
-        for (index, start) in (0..len).step_by(step).enumerate() {
-            let at = start..len.min(start + step);
-            let blocks = &mut piece[..(at.len() * size_of::<R>()).div_ceil(16)];
-            blocks.iter_mut().zip((index * PIECE) as u64..).for_each(|(block, counter)| *block = [counter, draw]);
-            self.ciphers[slot].encrypt_blocks(Block::cast_slice_from_core_mut(cast_slice_mut(blocks)));
-            take(at.clone(), &cast_slice(blocks)[..at.len()]);
-        }
+    /// Names a mask for each sender, under the key that the server `hidden_from` away from it lacks.
+    pub fn reserve_by_sender(&mut self, hidden_from: usize) -> BySender {
+        let masks = ServerId::ALL.map(|sender| self.reserve(sender ^ hidden_from));
+        BySender(array::from_fn(|offset| masks[self.id.index() ^ offset]))
     }
 
-    /// A whole mask, or an empty vector.
-    pub fn expand<R: Ring>(&self, mask: Option<Mask>, len: usize) -> Vec<R> {
-        let mut whole = Vec::with_capacity(mask.map_or(0, |_| len));
-        self.stream(mask, len, |_, piece| whole.extend_from_slice(piece));
-        whole
+    /// Some elements of a mask: AES-128 in counter mode.
+    pub fn piece<R: Ring>(&self, Mask { slot, draw }: Mask, at: Range<usize>) -> Vec<R> {
+        let each = size_of::<Block>() / size_of::<R>();
+        let mut piece = counters::<R>((at.start / each) as u64..at.end.div_ceil(each) as u64, draw);
+        self.ciphers[slot].encrypt_blocks(Block::cast_slice_from_core_mut(cast_slice_mut(&mut piece)));
+        piece.drain(..at.start % each);
+        piece.truncate(at.len());
+        piece
     }
 
-    /// Reserves a mask and expands it.
+    /// Reserves a mask and expands it. The server that lacks `key` gets an empty vector.
     pub fn draw<R: Ring>(&mut self, key: ServerId, len: usize) -> Vec<R> {
-        let mask = self.reserve(key);
-        self.expand(mask, len)
+        self.reserve(key).map_or_else(Vec::new, |mask| self.piece(mask, 0..len))
     }
 
-    /// The digest of a message from `sender`, under the key that it lacks: NH of each whole block, then POLYVAL. The
-    /// sender never sees such a digest, and the length is public, so the key serves for the whole job.
-    pub fn digest(&self, sender: ServerId, message: &[u8]) -> [u8; DIGEST] {
+    /// Begins the digest of a message from `sender`, under the key that it lacks. The sender never sees such a digest,
+    /// and the length is public, so the key serves for the whole job.
+    pub fn digest(&self, sender: ServerId) -> Digester<'_> {
         let slot = self.id.slot(sender).expect("a sender does not vouch for itself");
-        let (mut hash, (blocks, rest)) = (self.hashes[slot].clone(), message.as_chunks());
-        hash.update_padded(cast_slice(&nh(blocks, from_bytes(cast_slice(&self.compressors[slot])))));
-        hash.update_padded(rest);
-        hash.finalize().into()
+        Digester { hash: self.hashes[slot].clone(), compressor: from_bytes(cast_slice(&self.compressors[slot])) }
+    }
+}
+
+/// NH of each whole block, then POLYVAL.
+pub struct Digester<'a> {
+    hash: Polyval,
+    compressor: &'a NhKey,
+}
+
+impl Digester<'_> {
+    /// Takes the next piece. Only the last may end inside a block.
+    pub fn update(&mut self, piece: &[u8]) {
+        let (blocks, rest) = piece.as_chunks();
+        self.hash.update_padded(cast_slice(&nh(blocks, self.compressor)));
+        self.hash.update_padded(rest);
+    }
+
+    pub fn finish(self) -> [u8; DIGEST] {
+        self.hash.finalize().into()
     }
 }

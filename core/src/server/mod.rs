@@ -1,19 +1,22 @@
 //! One of the four servers: the engine that computes on shares.
 //!
-//! Bottom up: `ring`, `keys`, `jmp`, `summed`, `reshare`; then the protocols `compare`, `arithmetic`, `relu`,
-//! `weighted`, `top_k` and `greedy`, which `primitives` offers to the rest of the crate. `trade` chooses between their
-//! forms.
+//! Bottom up: `ring`, `keys`, `jmp`; `summed`, `reshare` and `dealt`; then the protocols `compare`, `select`,
+//! `arithmetic`, `relu`, `weighted`, `public`, `top_k` and `greedy`, which `primitives` offers to the rest of the crate.
+//! `trade` chooses between their forms.
 
 mod arithmetic;
 mod compare;
+mod dealt;
 pub(crate) mod greedy;
 mod jmp;
 pub(crate) mod keys;
 mod primitives;
+pub(crate) mod public;
 mod relu;
 mod reshare;
 mod ring;
-mod summed;
+mod select;
+pub(crate) mod summed;
 pub(crate) mod top_k;
 pub(crate) mod trade;
 pub(crate) mod weighted;
@@ -31,7 +34,7 @@ use rand_core::CryptoRng;
 use ring::{Shares, Terms};
 
 /// Changes whenever servers of two versions could no longer work together.
-const PROTOCOL: &[u8] = b"malod protocol 2";
+const PROTOCOL: &[u8] = b"malod protocol 3";
 
 /// What a server has sent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -3,16 +3,18 @@
 use super::{
     Server,
     arithmetic::Carried,
+    jmp::Lane,
     keys,
-    ring::{Terms, slices},
+    ring::{Terms, Word, in_narrowest, slices},
 };
 use crate::{
     Distance, Error, Holder, Message, Result, Secret,
-    engine::{Group, Job, Primitives, Tile},
+    engine::{Group, Job, Primitives, Tile, Widening},
     weights::Weights,
 };
 use alloc::{borrow::Cow, vec, vec::Vec};
-use malod_kernels::gemm;
+use core::ops::Range;
+use malod_kernels::{gemm, map};
 
 impl Primitives for Server {
     fn holder(&self) -> Holder {
@@ -63,45 +65,37 @@ impl Primitives for Server {
     fn is_negative(&mut self, x: &Secret, bits: u32) -> Result<Secret> {
         let lane = self.lane();
         let sign = lane.negative(&half(x), bits)?;
-        let shares = lane.integers(&sign, x.len())?;
+        let shares = lane.integers(sign, x.len())?;
         Ok(self.flat(shares))
     }
 
     fn relu(&mut self, x: &Secret, bits: u32, ring: u32) -> Result<Secret> {
-        let half = self.lane().relu(&half(x), bits, ring)?;
-        Ok(self.flat_pair(half))
+        in_narrowest!(ring, self.relu_in(x, 0..x.len(), bits, Widening { from: ring, ring, shares: false }))
     }
 
-    fn relu_into_shares(&mut self, x: &Secret, bits: u32, from: u32, ring: u32) -> Result<Secret> {
-        let shares = self.lane().relu_into_shares(&half(x), bits, from, ring)?;
-        Ok(self.flat(shares))
+    fn rectify(&mut self, x: &Secret, range: Range<usize>, bits: u32, widening: Widening) -> Result<Secret> {
+        let (Widening { from, ring, shares }, lane) = (widening, self.lane());
+        if !lane.distance.selects_wide(range.len()) {
+            return in_narrowest!(from, self.relu_in(x, range, bits, widening));
+        }
+        let terms = in_narrowest!(ring.saturating_sub(from), lane.wide_relu(&narrowed(x, range), bits, from, ring))?;
+        match shares {
+            true => lane.reshare(Message::Product, terms, ring).map(|shares| self.flat(shares)),
+            false => lane.pair_up(Message::Pair, terms, ring).map(|half| self.flat_pair(half)),
+        }
     }
 
-    fn widen(&mut self, x: &Secret, from: u32, ring: u32) -> Result<Secret> {
-        let (lane, half) = (self.lane(), half(x));
-        let shares = if from < ring {
-            lane.carry_into_shares(Carried::widened(&half, from, ring))
-        } else {
-            lane.share(half.into_owned(), ring)
-        }?;
-        Ok(self.flat(shares))
-    }
-
-    fn widen_pair(&mut self, x: &Secret, from: u32, ring: u32) -> Result<Secret> {
-        let half = self.lane().carry_into_pair(Carried::widened(&half(x), from, ring))?;
-        Ok(self.flat_pair(half))
+    fn widen(&mut self, x: &Secret, widening: Widening) -> Result<Secret> {
+        self.widen_half(&half(x), widening)
     }
 
     fn convolve(&mut self, x: &Secret, weights: &Weights, tile: &Tile, shift: u32, ring: u32) -> Result<Secret> {
         let (holder, shift) = (self.holder(), shift + tile.geometry.method.extra_bits());
         let lane = self.lane();
-        let mut half = if weights.public {
-            let parts: Vec<_> = x.parts[usize::from(x.holder == holder)..].iter().map(Vec::as_slice).collect();
-            lane.publicly_weighted(&parts, &weights.filters[0], tile, ring + shift)?
-        } else {
-            (weights.holder == holder).then_some(()).ok_or(Error::ForeignShares)?;
-            lane.weighted(slices(&x.parts), &weights.filters, tile, ring + shift)?
-        };
+        let parts: Vec<_> = x.parts[usize::from(x.holder == holder)..].iter().map(Vec::as_slice).collect();
+        let filter = weights.filter.as_ref().filter(|_| weights.public || weights.holder == holder);
+        let multiply = if weights.public { Lane::publicly_weighted } else { Lane::weighted };
+        let mut half = multiply(lane, &parts, filter.ok_or(Error::ForeignShares)?, tile, ring + shift)?;
         lane.shift_right(&mut half, 0, shift, ring);
         Ok(self.flat_pair(half))
     }
@@ -124,6 +118,22 @@ impl Primitives for Server {
 }
 
 impl Server {
+    /// Selects in words of `R`, and then widens.
+    fn relu_in<R: Word>(&mut self, x: &Secret, range: Range<usize>, bits: u32, widening: Widening) -> Result<Secret> {
+        let positive = self.lane().relu(&narrowed::<R>(x, range), bits, widening.from)?;
+        self.widen_half(&positive, widening)
+    }
+
+    fn widen_half<R: Word>(&mut self, half: &[R], Widening { from, ring, shares }: Widening) -> Result<Secret> {
+        let (lane, words) = (self.lane(), || map([half], |[value]| value.word()));
+        match (from < ring, shares) {
+            (true, true) => lane.carry_into_shares(Carried::widened(half, from, ring)).map(|shares| self.flat(shares)),
+            (true, false) => in_narrowest!(ring - from, lane.widen(half, from, ring)).map(|half| self.flat_pair(half)),
+            (false, true) => lane.share(words(), ring).map(|shares| self.flat(shares)),
+            (false, false) => Ok(self.flat_pair(words())),
+        }
+    }
+
     fn finish_product(&mut self, terms: Terms<u64>, shift: u32) -> Result<Secret> {
         let lane = self.lane();
         let shares = if shift > 0 {
@@ -148,5 +158,13 @@ fn half(x: &Secret) -> Cow<'_, [u64]> {
     match &x.parts[..] {
         [half] => Cow::Borrowed(half),
         shares => Cow::Owned(super::ring::half(slices(shares))),
+    }
+}
+
+/// The same for a flat range, in words of `R`.
+fn narrowed<R: Word>(x: &Secret, range: Range<usize>) -> Vec<R> {
+    match &x.parts[..] {
+        [half] => map([&half[range]], |[value]| R::narrow(value)),
+        shares => map([&shares[1][range.clone()], &shares[2][range]], |[a, b]| R::narrow(a.wrapping_add(b))),
     }
 }

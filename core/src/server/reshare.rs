@@ -8,7 +8,7 @@ use super::{
     ring::{Ring, Shares, Terms, accumulate, low_mask},
     trade::sums_terms,
 };
-use crate::{Message, Result, ServerId};
+use crate::{Message, Result, ServerId, tiling::ranges};
 use alloc::vec::Vec;
 use core::mem;
 use malod_kernels::update;
@@ -39,6 +39,15 @@ impl<R: Ring, const N: usize> Pending<R, N> {
 }
 
 impl Round<'_> {
+    /// The routes of the two terms in one slot of [`Terms`].
+    pub fn routes(&self, slot: usize) -> [Route; 2] {
+        ROUTES[slot].map(|roles| {
+            let [sender, voucher, receiver] =
+                roles.map(|role| ServerId::ALL[role] ^ (2 * usize::from(self.lane.swapped)));
+            Route { sender, voucher, receiver }
+        })
+    }
+
     /// Terms to shares: one element for each of the six terms.
     pub fn reshare<R: Ring>(&mut self, terms: Terms<R>, ring: u32) -> Pending<R, 3> {
         let id = self.lane.id;
@@ -53,19 +62,19 @@ impl Round<'_> {
         place: impl Fn(Route) -> [Option<usize>; 2],
     ) -> Pending<R, N> {
         let mut pending = Pending { sums: [const { Vec::new() }; N], awaited: Vec::new() };
-        let (id, turn) = (self.lane.id, 2 * usize::from(self.lane.swapped));
+        let id = self.lane.id;
         // The sender keeps just the bits that it sends, so that all holders of a share agree on its whole word.
         let (width, sent) = (R::wire(ring), low_mask(8 * R::wire(ring) as u32));
-        for (mut term, routes) in terms.0.into_iter().zip(ROUTES).filter(|(term, _)| !term.is_empty()) {
+        for (slot, mut term) in terms.0.into_iter().enumerate().filter(|(_, term)| !term.is_empty()) {
             let len = term.len();
-            for roles in routes {
-                let [sender, voucher, receiver] = roles.map(|role| ServerId::ALL[role] ^ turn);
-                let route = Route { sender, voucher, receiver };
-                let (mask, [for_mask, for_masked]) = (self.lane.keys.reserve(receiver), place(route));
-                let mut masked = if id == sender || id == voucher { mem::take(&mut term) } else { Vec::new() };
+            for route in self.routes(slot) {
+                let (mask, [for_mask, for_masked]) = (self.lane.keys.reserve(route.receiver), place(route));
+                let mut masked =
+                    if id == route.sender || id == route.voucher { mem::take(&mut term) } else { Vec::new() };
                 let mut sum = for_mask.map(|sum| &mut pending.sums[sum]);
                 sum.iter_mut().for_each(|sum| sum.reserve_exact(len - sum.len()));
-                self.lane.keys.stream::<R>(mask, len, |at, mask| {
+                for (mask, at) in mask.into_iter().flat_map(|mask| ranges(len, u64::PIECE).map(move |at| (mask, at))) {
+                    let mask = &self.lane.keys.piece::<R>(mask, at.clone())[..];
                     if let Some(term) = masked.get_mut(at.clone()) {
                         update(term, [mask], |term, [mask]| R::narrow(term.sub(mask).word() & sent));
                     }
@@ -74,7 +83,7 @@ impl Round<'_> {
                         Some(sum) => update(&mut sum[at], [mask], |sum, [mask]| sum.add(mask)),
                         None => {}
                     }
-                });
+                }
                 pending.awaited.extend(for_masked.zip(self.pass(route, &masked, len, width)));
                 pending.add(for_masked, masked);
             }
@@ -93,8 +102,10 @@ impl Lane {
 
     /// Terms to pair form: one element for each of the four terms that straddle the pairs, or two if they are long.
     pub fn pair_up<R: Ring>(&mut self, kind: Message, mut terms: Terms<R>, ring: u32) -> Result<Vec<R>> {
-        if sums_terms(terms.0[1].len() * R::wire(ring)) {
-            return self.pair_up_summed(terms, ring);
+        let len = terms.0[1].len();
+        if sums_terms(len * R::wire(ring)) {
+            terms.0[0].resize(len, R::zeroed());
+            return self.sum_up(terms, len, ring, None);
         }
         let (id, own) = (self.id, mem::take(&mut terms.0[0]));
         let mut round = self.round(kind);

@@ -2,14 +2,16 @@
 
 use alloc::vec::Vec;
 use bytemuck::{Pod, Zeroable};
-use core::array;
-use malod_kernels::{map, update};
+use core::{array, ops::Range};
+use malod_kernels::{NH_WORDS, map, update};
 
 const _: () = assert!(cfg!(target_endian = "little"), "words travel as they lie in memory");
 
-pub trait Ring: Pod + Send + Sync {
+pub trait Ring: Pod + From<bool> + Send + Sync {
     /// An element as it lies in a message, at any address.
     type Bytes: Pod;
+    /// Elements that a protocol works on at once: they stay in cache, and in any width fill whole blocks of a digest.
+    const PIECE: usize;
 
     fn add(self, other: Self) -> Self;
     fn sub(self, other: Self) -> Self;
@@ -17,16 +19,34 @@ pub trait Ring: Pod + Send + Sync {
     fn narrow(word: u64) -> Self;
     fn word(self) -> u64;
 
+    /// Negated if `bit`, which is 0 or 1, is set.
+    #[inline(always)]
+    fn flipped(self, bit: Self) -> Self {
+        let mask = Self::zeroed().sub(bit);
+        Self::narrow(self.word() ^ mask.word()).sub(mask)
+    }
+
+    /// Cuts places into pieces.
+    fn pieces(places: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        places.clone().step_by(Self::PIECE).map(move |start| start..places.end.min(start + Self::PIECE))
+    }
+
     /// Bytes on the wire of an element that matters only modulo 2^ring.
     fn wire(ring: u32) -> usize {
         if size_of::<Self>() == 8 { ring.div_ceil(8) as usize } else { size_of::<Self>() }
     }
 }
 
+/// A ring of integers.
+pub trait Word: Ring + Into<u64> {}
+
+impl<R: Ring + Into<u64>> Word for R {}
+
 macro_rules! ring {
-    ($type:ty, $add:expr, $sub:expr, $mul:expr, $narrow:expr, $word:expr) => {
+    ($type:ty, $piece:expr, $add:expr, $sub:expr, $mul:expr, $narrow:expr, $word:expr) => {
         impl Ring for $type {
             type Bytes = [u8; size_of::<$type>()];
+            const PIECE: usize = $piece;
 
             #[inline(always)]
             fn add(self, other: Self) -> Self {
@@ -51,11 +71,11 @@ macro_rules! ring {
         }
     };
     ($($type:ty),*) => {
-        $(ring!($type, Self::wrapping_add, Self::wrapping_sub, Self::wrapping_mul, |word| word as Self, u64::from);)*
+        $(ring!($type, 8 * NH_WORDS, Self::wrapping_add, Self::wrapping_sub, Self::wrapping_mul, |word| word as Self, u64::from);)*
     };
 }
 ring!(u16, u32, u64);
-ring!(Bits, Bits::xor, Bits::xor, |a: Bits, b: Bits| Bits(a.0 & b.0), Bits, |bits: Bits| bits.0);
+ring!(Bits, NH_WORDS, Bits::xor, Bits::xor, |a: Bits, b: Bits| Bits(a.0 & b.0), Bits, |bits: Bits| bits.0);
 
 /// Calls `$lane.$method` with the narrowest word that holds `$ring` bits.
 macro_rules! in_narrowest {
@@ -78,6 +98,12 @@ impl Bits {
     #[inline(always)]
     fn xor(self, other: Self) -> Self {
         Self(self.0 ^ other.0)
+    }
+}
+
+impl From<bool> for Bits {
+    fn from(bit: bool) -> Self {
+        Self(bit.into())
     }
 }
 
@@ -142,11 +168,10 @@ impl<R: Ring> Terms<R> {
         Self([Vec::new(), term(2), term(1)])
     }
 
-    /// Adds another such product.
-    pub fn plus_cross(mut self, own: [&[R]; 3], other: [&[R]; 3]) -> Self {
-        update(&mut self.0[1], [own[2], other[0]], |sum, [a, b]| sum.add(a.mul(b)));
-        update(&mut self.0[2], [own[1], other[0]], |sum, [a, b]| sum.add(a.mul(b)));
-        self
+    /// The sum of [`Self::cross`] both ways round.
+    pub fn crossed(x: [&[R]; 3], y: [&[R]; 3]) -> Self {
+        let term = |slot: usize| map([x[slot], y[0], y[slot], x[0]], |[a, b, c, d]| a.mul(b).add(c.mul(d)));
+        Self([Vec::new(), term(2), term(1)])
     }
 
     pub fn plus(mut self, other: Self) -> Self {

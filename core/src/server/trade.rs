@@ -35,8 +35,9 @@ impl Distance {
         sums_terms(bytes) && PAIR * bytes > self.round_bytes()
     }
 
-    /// Whether a ReLU of `len` values selects straight into shares: about 24 bytes a value more, two rounds less.
-    pub(crate) fn selects_into_shares(self, len: usize) -> bool {
+    /// Whether a ReLU of `len` values selects in the ring that it widens to: about 24 bytes a value more, two rounds
+    /// less.
+    pub(crate) fn selects_wide(self, len: usize) -> bool {
         24 * len <= 2 * self.round_bytes()
     }
 }

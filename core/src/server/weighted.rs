@@ -1,121 +1,204 @@
-//! Products with weights, at one matrix product a server.
+//! Products with secret weights, at one matrix product a server.
 //!
-//! Server i computes (x[i^2] + x[i^3])(y[i^1] + y[i^3]) and sends it, masked, to its mate. No second server knows
-//! that term, but each of the other three knows a part, so together they can check random sums of its rows
-//! (Freivalds). The sums come from the key that the sender lacks. `docs/security.md` has the argument.
+//! A server has its pair's half of the input, and the half of the weights that it shares with the server two away. It
+//! sends their product, masked, to its mate. The mate checks random sums of its columns (Freivalds), for which that
+//! other server gives it the same sums of the weights, blinded. `docs/security.md` has the argument.
 
 use super::{
-    jmp::Lane,
-    ring::{Ring, accumulate},
+    jmp::{Claim, Lane, MateRound, Unchecked},
+    keys::{BySender, Keys},
+    ring::{Ring, low_mask},
 };
-use crate::{Message, Result, ServerId, engine::Tile};
+use crate::{Message, Result, engine::Tile, tiling::ranges};
 use alloc::vec::Vec;
 use core::ops::Range;
-use malod_kernels::{Filter, Geometry, convolve_with, project, unpatch, update};
+use malod_kernels::{FAST_RING, Filter, Geometry, convolve_with, unpatch, update};
 
-/// A forged product passes with a probability of at most two to the minus this.
+/// A forgery passes with a probability of at most two to the minus this.
 const SOUNDNESS: u32 = 40;
 
-/// Mates split a product with public weights if each output takes this many multiply-adds.
-const WORTH_SPLITTING: usize = 160;
-
-/// The sums that check a product which matters modulo 2^ring. It is computed and sent in all 64 bits, so an error
-/// that matters survives a random factor but for one chance in 2^(65 - ring).
-pub fn sums_for(ring: u32) -> usize {
-    SOUNDNESS.div_ceil(65 - ring) as usize
+/// The sums modulo 2^`within` that catch an error modulo 2^`ring`. It survives each random factor but for one chance
+/// in 2^(within - ring + 1).
+pub fn sums_for(ring: u32, within: u32) -> usize {
+    SOUNDNESS.div_ceil(within - ring + 1) as usize
 }
 
-/// The bands that the first and the second server of a pair compute with public weights, if they split them.
-pub fn split_between_mates(Tile { geometry, bands, .. }: &Tile) -> Option<[Range<usize>; 2]> {
-    let (middle, work) = (bands.start + bands.len() / 2, geometry.patch_len() / geometry.pixels_per_patch());
-    (bands.len() > 1 && work >= WORTH_SPLITTING).then_some([bands.start..middle, middle..bands.end])
+/// The ring that a product is computed in, if it matters modulo 2^ring: the fast one, if that leaves bits to check with.
+pub fn computed_in(ring: u32) -> u32 {
+    if ring + 8 <= FAST_RING { FAST_RING } else { u64::BITS }
 }
 
-impl Tile {
-    /// The patches in some bands, and the outputs of each.
-    pub(crate) fn rows(&self, bands: &Range<usize>) -> [usize; 2] {
-        [bands.len() * self.geometry.patches_per_band(), self.geometry.pixels_per_patch() * self.columns.len()]
+/// How a product is checked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Check {
+    /// The ring in which the product is sent and checked.
+    pub sent: u32,
+    /// The ring in which it is computed, and its decoys are sent and checked.
+    pub computed: u32,
+    /// The sums of columns, which catch a false product.
+    pub sums: usize,
+    /// The random patches that follow the real ones. They catch false sums of weights.
+    pub decoys: usize,
+}
+
+impl Check {
+    /// For a product that matters modulo 2^ring. Its spare bits are shared out between the sums and the decoys, at a
+    /// whole byte if that leaves both enough.
+    pub fn for_ring(ring: u32) -> Self {
+        let computed = computed_in(ring);
+        let sent = Some((ring + 4).next_multiple_of(8)).filter(|sent| sent + 4 <= computed);
+        let sent = sent.unwrap_or(ring.midpoint(computed));
+        Self { sent, computed, sums: sums_for(ring, sent), decoys: sums_for(sent, computed) }
     }
-
-    /// The outputs of some bands of the sum of `x`, and those of some more patches.
-    fn products(&self, x: &[&[u64]], bands: &Range<usize>, more: &[u64], filter: &Filter) -> [Vec<u64>; 2] {
-        let mut outputs = convolve_with(&self.geometry, x, bands.clone(), more, filter, self.columns.clone());
-        let of_more = outputs.split_off(self.rows(bands).iter().product());
-        [outputs, of_more]
-    }
-}
-
-/// Sums of the rows of a matrix.
-fn sums_of(matrix: &[u64], [rows, row_len]: [usize; 2], factors: &[u64]) -> Vec<u64> {
-    project(&Geometry::matrix(rows, row_len), matrix, 0..rows, factors, factors.len() / rows)
 }
 
 impl Lane {
-    /// A tile of a convolution, in pair form modulo 2^ring. `filters` are as `Weights` keeps them.
-    pub fn weighted(&mut self, x: [&[u64]; 3], filters: &[Filter], tile: &Tile, ring: u32) -> Result<Vec<u64>> {
-        let Tile { geometry, bands, columns } = tile;
-        let (own_filter, single_filter) = (&filters[0], &filters[1]);
-        let (shape @ [rows, row_len], sums) = (tile.rows(bands), sums_for(ring));
-        // For each sender: what hides its term from its mate, and the other pair adds back; the factors of the sums;
-        // and what hides each voucher from the mate, and cancels in their sum.
-        let masks = ServerId::ALL.map(|sender| self.keys.reserve(sender ^ 1));
-        let factors = ServerId::ALL.map(|sender| self.keys.draw::<u64>(sender, sums * rows));
-        let pads = ServerId::ALL.map(|sender| self.keys.draw::<u64>(sender ^ 1, sums * row_len));
-        let [own, mate, near, far] = [0, 1, 2, 3].map(|offset| self.id.index() ^ offset);
+    /// A tile of a convolution, in pair form modulo 2^ring, from the parts of this pair's half.
+    pub fn weighted(&mut self, x: &[&[u64]], filter: &Filter, tile: &Tile, ring: u32) -> Result<Vec<u64>> {
+        let [masks, blinds, pads, noise, factors, decoys] =
+            [1, 1, 1, 1, 0, 2].map(|from| self.keys.reserve_by_sender(from));
+        let product =
+            Product { x, filter, tile, check: Check::for_ring(ring), masks, blinds, pads, noise, factors, decoys };
+        let mut round = self.mate_round(Message::Weighted);
+        let (half, claims) = product.send(&mut round);
+        let mut half = round.finish(|keys, received| product.accept(keys, &received, claims, half))?;
+        half.truncate(tile.patches(&tile.bands) * tile.patch_outputs());
+        Ok(unpatch(&tile.geometry, tile.bands.clone(), tile.columns.len(), half))
+    }
+}
 
-        // Server i^2 uses the same weights as this one, and its mate is i^3.
-        let both = [&factors[near][..], &factors[far]].concat();
-        let mut near_patches = project(geometry, x[0], bands.clone(), &both, 2 * sums);
-        let mut other_patches = near_patches.split_off(sums * geometry.patch_len());
-        other_patches.extend(project(geometry, x[2], bands.clone(), &factors[mate], sums));
-        let [mut half, mut for_near] = tile.products(&x[1..], bands, &near_patches, own_filter);
-        let [_, mut for_far] = tile.products(&[], &(0..0), &other_patches, single_filter);
-        let for_mate = for_far.split_off(sums * row_len);
+/// One tile. Each server sends to its mate, vouches for the server two away, and checks its mate.
+struct Product<'a> {
+    x: &'a [&'a [u64]],
+    filter: &'a Filter,
+    tile: &'a Tile,
+    check: Check,
+    /// Hide a product from the mate. The other pair adds them back.
+    masks: BySender,
+    /// Hide the sums of weights from the mate. The sender makes up for them with tags: its input times the blind.
+    blinds: BySender,
+    /// Hide the tags from the mate. The voucher makes up for them, and for the sums of the masks.
+    pads: BySender,
+    /// Hides the bits of that voucher above its ring: a fast product is wrong there in a way that tells of its factors.
+    noise: BySender,
+    /// The factors of the sums, which the sender does not know.
+    factors: BySender,
+    /// The patches that the voucher does not know.
+    decoys: BySender,
+}
 
-        self.keys.stream(masks[own], half.len(), |at, mask| update(&mut half[at], [mask], |t, [r]: [u64; 1]| t.sub(r)));
-        let mut added = self.keys.expand::<u64>(masks[near], half.len());
-        let hidden = [&sums_of(&added, shape, &factors[near])[..], &pads[near]];
-        update(&mut for_near, hidden, |sum, [mask, pad]| sum.sub(mask).sub(pad));
-        update(&mut for_far, [&pads[far][..]], |sum, [pad]| sum.add(pad));
-        self.keys.stream(masks[far], half.len(), |at, mask| {
-            update(&mut added[at.clone()], [mask, &half[at]], |sum, [mask, half]| sum.add(mask).add(half));
+/// A few pixels of a product: their outputs, their sums, and the ring in which both are checked.
+struct Piece {
+    outputs: Range<usize>,
+    sums: Range<usize>,
+    ring: u32,
+}
+
+/// The blinded sums of weights; then, for each piece, the product, its tags and its voucher.
+type Claims = (Claim, Vec<[Claim; 3]>);
+
+impl Product<'_> {
+    /// Gives this server's half, but for its mate's message.
+    fn send(&self, round: &mut MateRound) -> (Vec<u64>, Claims) {
+        let (filter, Tile { geometry, columns, .. }, keys) = (self.filter, self.tile, round.keys());
+        let Check { computed, sums, .. } = self.check;
+        let [own_blind, mut weights] =
+            [0, 2].map(|sender| keys.piece(self.blinds.of(sender), 0..geometry.patch_len() * sums));
+        let factors = self.factors(keys, 2);
+        let summed = filter.combine(columns.clone(), &factors, sums, computed);
+        update(&mut weights, [&summed[..]], |blind: u64, [sum]| sum.sub(blind));
+        let [mut half, mut tags] =
+            self.multiply(keys, 0, [(filter, columns.clone()), (&filter.like(&own_blind), 0..sums)]);
+
+        let (factors, weights) =
+            (Filter::from_matrix(&factors, columns.len(), sums), round.swap(3, &weights, u64::wire(computed)));
+        let pieces = self.pieces().map(|Piece { outputs, sums, ring }| {
+            let keys = round.keys();
+            let [own, near, far] = [0, 2, 3].map(|sender| keys.piece::<u64>(self.masks.of(sender), outputs.clone()));
+            let [own_pad, pad, noise] =
+                [self.pads.of(0), self.pads.of(2), self.noise.of(2)].map(|mask| keys.piece(mask, sums.clone()));
+            let (product, tags, mut voucher) = (&mut half[outputs], &mut tags[sums], self.sums(&near, &factors));
+            update(product, [&own[..]], |product, [mask]| product.sub(mask));
+            update(tags, [&own_pad[..]], |tag, [pad]| tag.sub(pad));
+            update(&mut voucher, [&pad[..], &noise], |sum, [pad, noise]: [u64; 2]| {
+                pad.sub(sum) ^ noise & !low_mask(ring)
+            });
+            let claims = [(1, &*product), (1, tags), (3, &voucher)]
+                .map(|(peer, words)| round.swap(peer, words, u64::wire(ring)));
+            update(product, [&near[..], &far], |message, [near, far]| message.add(near).add(far));
+            claims
         });
-
-        let accept = |message: &[u64], mut vouched| {
-            accumulate(&mut vouched, for_mate);
-            sums_of(message, shape, &factors[mate]) == vouched
-        };
-        let round = self.round(Message::Weighted);
-        let message = round.pass_to_mates(&half, half.len(), [&for_far, &for_near], 8, accept)?;
-        accumulate(&mut added, message);
-        Ok(unpatch(geometry, bands.clone(), columns.len(), added))
+        let claims = (weights, pieces.collect());
+        (half, claims)
     }
 
-    /// The same with public weights, from the parts of this pair's half. Each pair multiplies its own half.
-    ///
-    /// Mates share out a large product, and each checks the other's part with sums that the other does not know.
-    pub fn publicly_weighted(&mut self, x: &[&[u64]], filter: &Filter, tile: &Tile, ring: u32) -> Result<Vec<u64>> {
-        let Tile { geometry, bands, columns } = tile;
-        let Some(parts) = split_between_mates(tile) else {
-            let [whole, _] = tile.products(x, bands, &[], filter);
-            return Ok(unpatch(geometry, bands.clone(), columns.len(), whole));
-        };
-        let (place, sums) = (self.id.index() % 2, sums_for(ring));
-        let (theirs, shape @ [rows, row_len]) = (&parts[1 - place], tile.rows(&parts[1 - place]));
-        let masks = ServerId::ALL.map(|sender| self.keys.reserve(sender));
-        let factors = self.keys.expand::<u64>(masks[self.id.index() ^ 1], sums * rows);
-        let mut patches = Vec::new();
-        x.iter().for_each(|part| accumulate(&mut patches, project(geometry, part, theirs.clone(), &factors, sums)));
-        let [own, expected] = tile.products(x, &parts[place], &patches, filter);
+    /// Adds the mate's message to `half`, if its sums are right.
+    fn accept(
+        &self,
+        keys: &Keys,
+        received: &Unchecked,
+        (weights, claims): Claims,
+        mut half: Vec<u64>,
+    ) -> Option<Vec<u64>> {
+        let [expected] = self.multiply(keys, 1, [(&self.filter.like(&received.whole(&weights)), 0..self.check.sums)]);
+        let factors = Filter::from_matrix(&self.factors(keys, 1), self.tile.columns.len(), self.check.sums);
+        let mut wrong = 0;
+        for (Piece { outputs, sums, ring }, claims) in self.pieces().zip(claims) {
+            let [message, tags, voucher] = claims.map(|claim| received.whole::<u64>(&claim));
+            update(&mut half[outputs], [&message[..]], |half, [message]| half.add(message));
+            let mut errors = self.sums(&message, &factors);
+            update(&mut errors, [&expected[sums], &tags, &voucher], |sum, [a, b, c]| sum.sub(a).sub(b).sub(c));
+            wrong |= errors.iter().fold(0, |any, error| any | error) & low_mask(ring);
+        }
+        (wrong == 0).then_some(half)
+    }
 
-        let accept = |message: &[u64], _| sums_of(message, shape, &factors) == expected;
-        let message = self.round(Message::Halves).pass_to_mates(&own, rows * row_len, [&[], &[]], 8, accept)?;
-        let whole = if place == 0 { [own, message] } else { [message, own] }.concat();
-        Ok(unpatch(geometry, bands.clone(), columns.len(), whole))
+    /// This pair's patches and a sender's decoys, times some filters.
+    fn multiply<const N: usize>(
+        &self,
+        keys: &Keys,
+        sender: usize,
+        filters: [(&Filter, Range<usize>); N],
+    ) -> [Vec<u64>; N] {
+        let Tile { geometry, bands, .. } = self.tile;
+        let decoys = keys.piece(self.decoys.of(sender), 0..self.check.decoys * geometry.patch_len());
+        convolve_with(geometry, self.x, bands.clone(), &decoys, filters, self.check.computed)
+    }
+
+    /// A sender's factors, as `[column][sum]`.
+    fn factors(&self, keys: &Keys, sender: usize) -> Vec<u64> {
+        keys.piece(self.factors.of(sender), 0..self.tile.columns.len() * self.check.sums)
+    }
+
+    /// The sums of each pixel's outputs.
+    fn sums(&self, outputs: &[u64], factors: &Filter) -> Vec<u64> {
+        let matrix = Geometry::matrix(outputs.len() / self.tile.columns.len(), self.tile.columns.len());
+        let filters = [(factors, 0..self.check.sums)];
+        let [sums] = convolve_with(&matrix, &[outputs], 0..matrix.batch, &[], filters, self.check.computed);
+        sums
+    }
+
+    fn pieces(&self) -> impl Iterator<Item = Piece> {
+        let (Check { sent, computed, sums, decoys }, tile) = (self.check, self.tile);
+        let [real, decoys] =
+            [tile.patches(&tile.bands), decoys].map(|patches| patches * tile.geometry.pixels_per_patch());
+        [(0, real, sent), (real, decoys, computed)].into_iter().flat_map(move |(first, count, ring)| {
+            ranges(count, u64::PIECE.div_ceil(tile.columns.len()).next_multiple_of(4)).map(move |pixels| {
+                let [outputs, sums] =
+                    [tile.columns.len(), sums].map(|len| (first + pixels.start) * len..(first + pixels.end) * len);
+                Piece { outputs, sums, ring }
+            })
+        })
     }
 }
 
 #[test]
-fn the_sums_leave_a_forger_one_chance_in_2_to_the_40() {
-    assert_eq!([32, 48, 54, 63, 64].map(sums_for), [2, 3, 4, 20, 40]);
+fn the_checks_leave_a_forger_one_chance_in_2_to_the_40() {
+    assert_eq!([32, 48, 54, 63, 64].map(|ring| sums_for(ring, 64)), [2, 3, 4, 20, 40]);
+    for ring in 1..=64 {
+        let Check { sent, computed, sums, decoys } = Check::for_ring(ring);
+        assert!(sums as u32 * (sent - ring + 1) >= 40 && decoys as u32 * (computed - sent + 1) >= 40);
+    }
+    assert_eq!(Check::for_ring(42), Check { sent: 48, computed: 52, sums: 6, decoys: 8 });
+    assert_eq!(Check::for_ring(48), Check { sent: 56, computed: 64, sums: 5, decoys: 5 });
 }

@@ -4,11 +4,11 @@
 
 use crate::{
     Distance, Error, Holder, Result, Secret, Sequential, Task, Workers,
-    engine::{Group, Job, Primitives, Tile},
+    engine::{Group, Job, Primitives, Tile, Widening},
     weights::Weights,
 };
 use alloc::{boxed::Box, sync::Arc, vec, vec::Vec};
-use core::cmp::Reverse;
+use core::{cmp::Reverse, ops::Range};
 use malod_kernels::{convolve, gemm, map, unpatch, update};
 
 /// The width of what can be truncated.
@@ -121,12 +121,12 @@ impl Primitives for Twin {
         Ok(flat(map([checked("ReLU", Self::values(x)?, bits)?], |[x]| (x as i64).max(0) as u64)))
     }
 
-    fn relu_into_shares(&mut self, x: &Secret, bits: u32, from: u32, ring: u32) -> Result<Secret> {
-        let positive = self.relu(x, bits, from)?;
-        self.widen(&positive, from, ring)
+    fn rectify(&mut self, x: &Secret, range: Range<usize>, bits: u32, widening: Widening) -> Result<Secret> {
+        let positive = self.relu(&x.slice(range), bits, widening.from)?;
+        self.widen(&positive, widening)
     }
 
-    fn widen(&mut self, x: &Secret, from: u32, ring: u32) -> Result<Secret> {
+    fn widen(&mut self, x: &Secret, Widening { from, ring, .. }: Widening) -> Result<Secret> {
         let x = Self::values(x)?;
         if from < ring {
             // Centred, the range [0, 2^(from-1)) is that of a signed width.
@@ -135,16 +135,10 @@ impl Primitives for Twin {
         Ok(Self::input(x))
     }
 
-    fn widen_pair(&mut self, x: &Secret, from: u32, ring: u32) -> Result<Secret> {
-        self.widen(x, from, ring)
-    }
-
     fn convolve(&mut self, x: &Secret, weights: &Weights, tile: &Tile, shift: u32, ring: u32) -> Result<Secret> {
-        if weights.holder != Holder::Twin {
-            return Err(Error::ForeignShares);
-        }
+        let filter = weights.filter.as_ref().filter(|_| weights.holder == Holder::Twin).ok_or(Error::ForeignShares)?;
         let Tile { geometry, bands, columns } = tile;
-        let patches = convolve(geometry, &[Self::values(x)?], bands.clone(), &weights.filters[0], columns.clone());
+        let patches = convolve(geometry, &[Self::values(x)?], bands.clone(), filter, columns.clone());
         let mut sums = unpatch(geometry, bands.clone(), columns.len(), patches);
         round(&mut sums, shift + geometry.method.extra_bits());
         checked("convolution", &sums, ring)?;

@@ -32,6 +32,9 @@ pub trait Vector: Copy {
     unsafe fn add(self, other: Self) -> Self;
     unsafe fn sub(self, other: Self) -> Self;
     unsafe fn shl(self, bits: u32) -> Self;
+    unsafe fn shr(self, bits: u32) -> Self;
+    /// The bits of `self` where `mask` has ones, and of `other` elsewhere.
+    unsafe fn blend(self, other: Self, mask: Self) -> Self;
     /// The lanes of both vectors in turn, starting with `self`'s first.
     unsafe fn interleave(self, other: Self) -> [Self; 2];
     /// A sum that starts at `self`.
@@ -39,6 +42,33 @@ pub trait Vector: Copy {
     /// `sum + a * b`. Work on `b` alone is shared between the rows of a tile.
     unsafe fn mul_add(sum: Self::Sum, a: Self, b: Self) -> Self::Sum;
     unsafe fn end(sum: Self::Sum) -> Self;
+
+    /// Writes the low `bytes` bytes of each lane, back to back, and anything in the rest of a vector's room.
+    #[inline(always)]
+    unsafe fn store_low(self, to: *mut u8, bytes: usize) {
+        let mut words = [0; 8];
+        self.store(words.as_mut_ptr(), Self::LANES);
+        for (lane, word) in words[..Self::LANES].iter().enumerate() {
+            to.add(lane * bytes).cast::<[u8; 8]>().write(word.to_le_bytes());
+        }
+    }
+
+    /// Undoes [`store_low`](Self::store_low), with anything in the high bytes. It may read a whole vector's room.
+    #[inline(always)]
+    unsafe fn load_low(from: *const u8, bytes: usize) -> Self {
+        let mut words = [0; 8];
+        for (lane, word) in words[..Self::LANES].iter_mut().enumerate() {
+            *word = u64::from_le_bytes(*from.add(lane * bytes).cast());
+        }
+        Self::load(words.as_ptr(), Self::LANES)
+    }
+
+    /// Asks for the cache line of any address, valid or not, to be brought near.
+    #[inline(always)]
+    unsafe fn prefetch(_word: *const u64) {
+        #[cfg(target_arch = "x86_64")]
+        core::arch::x86_64::_mm_prefetch::<{ core::arch::x86_64::_MM_HINT_T1 }>(_word.cast());
+    }
 
     /// Transposes the square of the first `LANES` rows.
     #[inline(always)]

@@ -47,6 +47,16 @@ impl Vector for Portable {
     }
 
     #[inline(always)]
+    unsafe fn shr(self, bits: u32) -> Self {
+        Self(self.0 >> bits)
+    }
+
+    #[inline(always)]
+    unsafe fn blend(self, other: Self, mask: Self) -> Self {
+        Self(mask.0 & self.0 | !mask.0 & other.0)
+    }
+
+    #[inline(always)]
     unsafe fn interleave(self, other: Self) -> [Self; 2] {
         let ([a, b], [c, d]) = (self.0.to_array(), other.0.to_array());
         [Self(u64x2::from_array([a, c])), Self(u64x2::from_array([b, d]))]

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     Engine, Result, Secret,
-    engine::Tile,
+    engine::{Tile, Widening},
     tiling::{ranges, split},
     weights::Weights,
 };
@@ -84,7 +84,7 @@ fn weights(
             };
             axes.flat_map(|(ramps, cells)| (0..cells).map(move |j| sum(ramps, cells, j))).collect()
         });
-        engine.widen(&hats, ring, 64)
+        engine.widen(&hats, Widening::whole(ring))
     })?;
     Ok([(0, width), (width, height)]
         .map(|(first, cells)| runs(&both, bins, cells, |bin| bin * (width + height) + first)))
@@ -113,7 +113,7 @@ fn contract(
         let map = Weights::matrix(&transpose(&atlas.read(&cells, block), short, width), long, columns);
         let tile = Tile { geometry: Geometry::matrix(rows, long), bands: 0..rows, columns: 0..columns };
         let strips = engine.convolve(&weights[axis], &map, &tile, 0, ring)?;
-        let strips = engine.widen(&strips, ring, ring)?;
+        let strips = engine.widen(&strips, Widening { from: ring, ring, shares: true })?;
         sampling.average(engine, &strips, &across, [n, bins * width, short, bins], shift + unused)
     })?;
 

@@ -1,7 +1,11 @@
 //! Joint message passing: one server sends, another vouches in the same round, and the receiver checks.
 //!
 //! Received bytes are private to this module. A round gives them up, through a [`Verified`] or as the result of
-//! [`Round::pass_to_mates`], only once all its checks have passed.
+//! a [`mates`] check, only once all its checks have passed.
+
+mod mates;
+
+pub use mates::{Claim, MateRound, Unchecked};
 
 use super::{
     Traffic,
@@ -13,7 +17,7 @@ use alloc::{boxed::Box, sync::Arc, vec, vec::Vec};
 use bytemuck::{cast, cast_slice, cast_vec};
 use core::{
     array,
-    ops::Range,
+    ops::{Deref, Range},
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 use malod_kernels::{map, pack, unpack, update};
@@ -31,8 +35,8 @@ pub struct Lane {
     /// Set once any lane of this server has failed.
     failed: Arc<AtomicBool>,
     outbox: [Vec<u8>; 3],
-    inbox: [Vec<u8>; 3],
-    scratch: Vec<u8>,
+    /// Shared with the last round's [`Verified`], for as long as that lives.
+    inbox: Arc<[Vec<u8>; 3]>,
 }
 
 impl Lane {
@@ -43,8 +47,8 @@ impl Lane {
         link: Box<dyn Link>,
         failed: Arc<AtomicBool>,
     ) -> Self {
-        let (traffic, outbox, inbox, scratch) = Default::default();
-        Self { id, distance, keys, link: Some(link), failed, traffic, swapped: false, outbox, inbox, scratch }
+        let (traffic, outbox, inbox) = Default::default();
+        Self { id, distance, keys, link: Some(link), failed, traffic, swapped: false, outbox, inbox }
     }
 
     pub fn round(&mut self, kind: Message) -> Round<'_> {
@@ -65,14 +69,14 @@ impl Lane {
     }
 
     /// Runs one round, and keeps the link only if it succeeds.
-    fn talk(&mut self, bytes: usize, round: impl FnOnce(&mut Self, &mut dyn Link) -> Result<()>) -> Result<()> {
+    fn talk<T>(&mut self, bytes: usize, round: impl FnOnce(&mut Self, &mut dyn Link) -> Result<T>) -> Result<T> {
         let mut link = self.link.take().filter(|_| !self.failed.load(Relaxed)).ok_or(Error::Aborted)?;
         self.traffic.bytes_sent += bytes as u64;
         self.traffic.rounds += 1;
         self.swapped ^= true;
-        round(self, &mut *link).inspect_err(|_| self.abort())?;
+        let result = round(self, &mut *link).inspect_err(|_| self.abort())?;
         self.link = Some(link);
-        Ok(())
+        Ok(result)
     }
 }
 
@@ -99,6 +103,12 @@ pub struct Ticket {
     width: usize,
 }
 
+impl Ticket {
+    fn len(&self) -> usize {
+        self.bytes.len() / self.width
+    }
+}
+
 /// Messages that travel together. All four servers make the same calls, so lengths never come from a peer.
 pub struct Round<'a> {
     pub lane: &'a mut Lane,
@@ -107,74 +117,62 @@ pub struct Round<'a> {
     checks: Vec<(Route, Ticket, Ticket)>,
 }
 
-impl<'a> Round<'a> {
+impl Round<'_> {
     /// JMP of `len` elements of `width` bytes. Only the sender and the voucher read `value`, and only the receiver
     /// gets a ticket.
     pub fn pass<R: Ring>(&mut self, route: Route, value: &[R], len: usize, width: usize) -> Option<Ticket> {
-        let id = self.lane.id;
+        self.pass_pieces(route, (len > 0).then_some(value), width, |_, value| value);
+        self.await_pass(route, len, width)
+    }
+
+    /// The sender's and the voucher's side of a JMP, made a piece at a time. All but the last fill whole blocks of a
+    /// digest.
+    pub fn pass_pieces<R: Ring, P, V: Deref<Target = [R]>>(
+        &mut self,
+        route: Route,
+        pieces: impl IntoIterator<Item = P>,
+        width: usize,
+        make: impl Fn(&Keys, P) -> V,
+    ) {
+        let (id, mut pieces) = (self.lane.id, pieces.into_iter().peekable());
         if id == route.sender {
-            self.send(route.receiver, value, width);
-        } else if id == route.voucher {
-            let Lane { keys, scratch, .. } = &mut *self.lane;
-            let digest = if width == size_of::<R>() {
-                keys.digest(route.sender, cast_slice(value))
-            } else {
-                scratch.clear();
-                encode(value, width, scratch);
-                keys.digest(route.sender, scratch)
-            };
-            let slot = self.slot(route.receiver);
+            pieces.for_each(|piece| self.send(route.receiver, &make(&self.lane.keys, piece), width));
+        } else if id == route.voucher && pieces.peek().is_some() {
+            let (mut digest, mut packed) = (self.lane.keys.digest(route.sender), Vec::new());
+            for piece in pieces.map(|piece| make(&self.lane.keys, piece)) {
+                if width == size_of::<R>() {
+                    digest.update(cast_slice(&piece));
+                } else {
+                    packed.clear();
+                    encode(&piece, width, &mut packed);
+                    digest.update(&packed);
+                }
+            }
+            let (digest, slot) = (digest.finish(), self.slot(route.receiver));
             self.lane.outbox[slot].extend(digest);
-        } else if id == route.receiver {
-            let (value, digest) = (self.expect(route.sender, len, width), self.expect(route.voucher, 1, DIGEST));
-            self.checks.push((route, value.clone(), digest));
-            return Some(value);
         }
-        None
+    }
+
+    /// The receiver's side of a JMP.
+    pub fn await_pass(&mut self, route: Route, len: usize, width: usize) -> Option<Ticket> {
+        let value = (self.lane.id == route.receiver).then(|| self.expect(route.sender, len, width))?;
+        if len > 0 {
+            let digest = self.expect(route.voucher, 1, DIGEST);
+            self.checks.push((route, value.clone(), digest));
+        }
+        Some(value)
     }
 
     /// Exchanges the messages and checks every digest.
-    pub fn finish(self) -> Result<Verified<'a>> {
-        self.finish_and(|_| Ok(()))
+    pub fn finish(self) -> Result<Verified> {
+        self.finish_and(|lane| Ok(Verified(lane.inbox.clone())))
     }
 
-    /// A round in which each server passes `message` to its mate and gets `len` elements back, under a linear check.
-    ///
-    /// `vouchers`, which may be empty, are for the servers 2 and 3 away. `accept` gets the mate's message and the sum
-    /// of its vouchers. All elements travel in `width` bytes.
-    pub fn pass_to_mates<R: Ring>(
-        mut self,
-        message: &[R],
-        len: usize,
-        [near, far]: [&[R]; 2],
-        width: usize,
-        accept: impl FnOnce(&[R], Vec<R>) -> bool,
-    ) -> Result<Vec<R>> {
-        let (id, kind) = (self.lane.id, self.kind);
-        let tickets = [(1, message, len), (2, near, near.len()), (3, far, far.len())].map(|(offset, value, len)| {
-            self.send(id ^ offset, value, width);
-            self.expect(id ^ offset, len, width)
-        });
-        let (mut received, mut vouched) = (Vec::new(), Vec::new());
-        self.finish_and(|lane| {
-            add(&mut received, &lane.inbox, &tickets[0]);
-            tickets[1..].iter().for_each(|ticket| add(&mut vouched, &lane.inbox, ticket));
-            let vouchers = if vouched.is_empty() { Vec::new() } else { vec![id ^ 2, id ^ 3] };
-            accept(&received, vouched).then_some(()).ok_or(Error::Cheating {
-                kind,
-                sender: id ^ 1,
-                vouchers,
-                receiver: id,
-            })
-        })?;
-        Ok(received)
-    }
-
-    fn finish_and(self, check: impl FnOnce(&Lane) -> Result<()>) -> Result<Verified<'a>> {
+    fn finish_and<T>(self, check: impl FnOnce(&Lane) -> Result<T>) -> Result<T> {
         let Self { lane, kind, expected, checks } = self;
         lane.talk(lane.outbox.iter().map(Vec::len).sum(), |lane, link| {
             let mut lengths = expected.into_iter();
-            let receive = lane.inbox.each_mut().map(|inbox| {
+            let receive = Arc::make_mut(&mut lane.inbox).each_mut().map(|inbox| {
                 let len = lengths.next().unwrap_or_default();
                 if inbox.len() < len {
                     *inbox = vec![0; len];
@@ -183,13 +181,14 @@ impl<'a> Round<'a> {
             });
             link.exchange(kind, array::from_fn(|slot| &lane.outbox[slot][..]), receive)?;
             for (Route { sender, voucher, receiver }, value, digest) in checks {
-                if !keys::same(&lane.keys.digest(sender, bytes(&lane.inbox, &value)), bytes(&lane.inbox, &digest)) {
+                let mut own = lane.keys.digest(sender);
+                own.update(bytes(&lane.inbox, &value));
+                if !keys::same(&own.finish(), bytes(&lane.inbox, &digest)) {
                     return Err(Error::Cheating { kind, sender, vouchers: vec![voucher], receiver });
                 }
             }
             check(lane)
-        })?;
-        Ok(Verified(&lane.inbox))
+        })
     }
 
     fn send<R: Ring>(&mut self, to: ServerId, value: &[R], width: usize) {
@@ -210,12 +209,21 @@ impl<'a> Round<'a> {
 }
 
 /// Proof that every message of a round matched its voucher.
-pub struct Verified<'a>(&'a [Vec<u8>; 3]);
+pub struct Verified(Arc<[Vec<u8>; 3]>);
 
-impl Verified<'_> {
+impl Verified {
+    /// Some elements of a message.
+    pub fn read<R: Ring>(&self, ticket: &Ticket, at: Range<usize>) -> Vec<R> {
+        read(&self.0, ticket, at)
+    }
+
     /// Adds a message to `sum`, where an empty vector stands for zeros.
     pub fn add_to<R: Ring>(&self, sum: &mut Vec<R>, ticket: &Ticket) {
-        add(sum, self.0, ticket);
+        if sum.is_empty() || ticket.width < size_of::<R>() {
+            accumulate(sum, self.read(ticket, 0..ticket.len()));
+        } else {
+            update(sum, [cast_slice::<u8, R::Bytes>(bytes(&self.0, ticket))], |sum, [element]| sum.add(cast(element)));
+        }
     }
 }
 
@@ -227,13 +235,11 @@ fn encode<R: Ring>(value: &[R], width: usize, out: &mut Vec<u8>) {
     if width == size_of::<R>() { out.extend_from_slice(cast_slice(value)) } else { pack(cast_slice(value), width, out) }
 }
 
-fn add<R: Ring>(sum: &mut Vec<R>, inbox: &[Vec<u8>; 3], ticket: &Ticket) {
-    let bytes = bytes(inbox, ticket);
-    if ticket.width < size_of::<R>() {
-        accumulate(sum, cast_vec(unpack(bytes, ticket.width)));
-    } else if sum.is_empty() {
-        *sum = map([cast_slice::<u8, R::Bytes>(bytes)], |[element]| cast(element));
+fn read<R: Ring>(inbox: &[Vec<u8>; 3], ticket: &Ticket, at: Range<usize>) -> Vec<R> {
+    let bytes = &bytes(inbox, ticket)[at.start * ticket.width..at.end * ticket.width];
+    if ticket.width == size_of::<R>() {
+        map([cast_slice::<u8, R::Bytes>(bytes)], |[element]| cast(element))
     } else {
-        update(sum, [cast_slice::<u8, R::Bytes>(bytes)], |sum, [element]| sum.add(cast(element)));
+        cast_vec(unpack(bytes, ticket.width))
     }
 }
