@@ -74,10 +74,10 @@ pub(crate) trait Primitives: Send {
     /// Moves either form to another ring. If that is wider, x must lie in [0, 2^(from-1)).
     fn widen(&mut self, x: &Secret, widening: Widening) -> Result<Secret>;
 
-    /// Some bands and output channels of a convolution, laid out as `[pixel][column]` and divided by
+    /// Tiles of convolutions of `x`, one after another, each laid out as `[pixel][column]` and divided by
     /// 2^(shift + the method's extra bits). It gives pair form in `ring`, from either form and weights in a ring
-    /// wider by the bits divided out. The narrower the ring, the cheaper the check.
-    fn convolve(&mut self, x: &Secret, weights: &Weights, tile: &Tile, shift: u32, ring: u32) -> Result<Secret>;
+    /// wider by the bits divided out. The narrower the ring, the cheaper. Secret weights take one round for all tiles.
+    fn convolve(&mut self, x: &Secret, tiles: &[Tile], shift: u32, ring: u32) -> Result<Secret>;
 
     /// For each `Group`, the columns of the `keep` largest keys, best first; a tie goes to the earlier column.
     /// `table` holds shares as `[row][column]`, and row 0 is the keys, of `bits` (at most 40). Groups lie side by
@@ -97,13 +97,19 @@ pub(crate) trait Primitives: Send {
 }
 
 /// A block of a convolution's output.
-pub struct Tile {
+pub struct Tile<'a> {
+    pub weights: &'a Weights,
     pub geometry: Geometry,
     pub bands: Range<usize>,
     pub columns: Range<usize>,
 }
 
-impl Tile {
+impl Tile<'_> {
+    /// The bits that are divided out of its product.
+    pub(crate) fn shift(&self, shift: u32) -> u32 {
+        shift + self.geometry.method.extra_bits()
+    }
+
     /// The patches in some bands.
     pub(crate) fn patches(&self, bands: &Range<usize>) -> usize {
         bands.len() * self.geometry.patches_per_band()

@@ -235,8 +235,9 @@ impl Model {
     fn pack(manifest: Manifest, mut next: impl FnMut(usize) -> Secret) -> Self {
         let layers = manifest.layers.iter().map(|layer| {
             let weights = next(layer.weights());
-            let weights = Weights::convolution(&weights, layer.outputs, layer.kernel, layer.inputs, layer.method());
-            (Weights { public: manifest.public, ..weights }, next(layer.outputs))
+            let mut weights = Weights::convolution(&weights, layer.outputs, layer.kernel, layer.inputs, layer.method());
+            weights.public = manifest.public;
+            (weights, next(layer.outputs))
         });
         Self { layers: layers.collect(), manifest, digests: None }
     }

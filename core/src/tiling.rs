@@ -1,5 +1,6 @@
 //! Cuts large tensors into tiles, so that lanes share the work and no message is the size of a layer.
 
+use alloc::vec::Vec;
 use core::ops::Range;
 
 /// Values in a tile of element-wise work: enough to hide a round trip, few enough to stay in cache.
@@ -24,4 +25,9 @@ pub fn split(lanes: usize, count: usize, size: usize) -> impl Iterator<Item = Ra
 /// [`split`] for values that become bits: all ranges but the last fill whole words.
 pub fn split_bits(lanes: usize, len: usize) -> impl Iterator<Item = Range<usize>> + Clone {
     split(lanes, len.div_ceil(64), 64).map(move |words| 64 * words.start..len.min(64 * words.end))
+}
+
+/// The results of tiles, one after another. A single one is not copied.
+pub fn joined(mut tiles: Vec<Vec<u64>>) -> Vec<u64> {
+    if tiles.len() == 1 { tiles.remove(0) } else { tiles.concat() }
 }

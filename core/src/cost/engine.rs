@@ -10,7 +10,6 @@ use crate::{
         weighted::{Check, computed_in, sums_for},
     },
     tiling::{split, split_bits},
-    weights::Weights,
 };
 use alloc::{vec, vec::Vec};
 use core::{iter, mem, ops::Range};
@@ -137,25 +136,30 @@ impl Primitives for Cost {
         self.tile(x.len(), |lane, len| lane.widen(len, widening))
     }
 
-    fn convolve(&mut self, _: &Secret, weights: &Weights, tile: &Tile, shift: u32, ring: u32) -> Result<Secret> {
-        let Tile { geometry, bands, columns } = tile;
-        let (rows, row_len, width) = (tile.patches(bands), tile.patch_outputs(), columns.len());
-        let ring = ring + shift + geometry.method.extra_bits();
-        // For each word of a patch.
-        let products = if !weights.public {
-            let check @ Check { sums, decoys, .. } = Check::for_ring(ring);
-            self.lane.weighted(tile, check);
-            (rows + decoys) * (width + 2 * sums) + sums * width
-        } else if split_between_mates(tile).is_some() {
-            self.lane.publicly_weighted(rows * row_len, computed_in(ring));
-            (rows / 2 + sums_for(ring, computed_in(ring))) * width
-        } else {
-            rows * width
-        };
-        self.lane.spent.multiply_adds += products as u64 * geometry.patch_len() as u64;
-        // The product, before and after it is reordered.
-        self.hold(2 * rows * row_len);
-        Ok(Secret::zeros(Holder::Nobody, &[geometry.pixels(bands.clone()).len() * columns.len()]))
+    fn convolve(&mut self, _: &Secret, tiles: &[Tile], shift: u32, ring: u32) -> Result<Secret> {
+        let (mut checked, mut len) = (Vec::new(), 0);
+        for tile @ Tile { weights, geometry, bands, columns } in tiles {
+            let (rows, width, ring) = (tile.patches(bands), columns.len(), ring + tile.shift(shift));
+            // For each word of a patch.
+            let products = if !weights.public {
+                let check @ Check { sums, decoys, .. } = Check::new(ring, width);
+                checked.push((tile, check));
+                (rows + decoys) * (width + 2 * sums) + sums * width
+            } else if split_between_mates(tile).is_some() {
+                self.lane.publicly_weighted(rows * tile.patch_outputs(), computed_in(ring));
+                (rows / 2 + sums_for(ring, computed_in(ring))) * width
+            } else {
+                rows * width
+            };
+            self.lane.spent.multiply_adds += products as u64 * geometry.patch_len() as u64;
+            len += geometry.pixels(bands.clone()).len() * width;
+        }
+        if !checked.is_empty() {
+            self.lane.weighted(&checked);
+        }
+        // The products, before and after they are reordered.
+        self.hold(2 * len);
+        Ok(Secret::zeros(Holder::Nobody, &[len]))
     }
 
     fn top_k(&mut self, table: &Secret, groups: &[Group], bits: u32) -> Result<Secret> {

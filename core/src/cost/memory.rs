@@ -45,9 +45,16 @@ pub fn values(plan: &Plan, stage: Stage) -> u64 {
             Op::Convolve(..) => step.inputs.len() as u64,
             _ => 1,
         };
+        // RoIAlign packs its maps as weights.
+        let packed = match step.op {
+            Op::RoiAlign(_) if !plan.job.reveal_regions => {
+                step.inputs.iter().map(|&map| size(map) / SHARES * PAIR).sum()
+            }
+            _ => 0,
+        };
         let is_needed = |earlier: &usize| steps[index..].iter().any(|later| later.inputs.contains(earlier));
         if step.stage == stage {
-            peak = peak.max((0..index).filter(is_needed).map(size).sum::<u64>() + copies * size(index));
+            peak = peak.max((0..index).filter(is_needed).map(size).sum::<u64>() + copies * size(index) + packed);
         }
     }
     frame + peak

@@ -85,11 +85,13 @@ impl Lane {
         self.widen(len, Widening::whole(64 - shift));
     }
 
-    pub fn weighted(&mut self, tile: &Tile, Check { sent, computed, sums, decoys }: Check) {
-        let each = tile.patch_outputs() + 2 * sums * tile.geometry.pixels_per_patch();
-        let (patches, weights) =
-            (tile.patches(&tile.bands) * wire(sent) + decoys * wire(computed), tile.geometry.patch_len());
-        self.round(4 * (patches as u64 * each as u64 + (weights * sums * wire(computed)) as u64));
+    pub fn weighted(&mut self, tiles: &[(&Tile, Check)]) {
+        let bytes = tiles.iter().map(|&(tile, Check { sent, computed, sums, decoys })| {
+            let each = tile.patch_outputs() + 2 * sums * tile.geometry.pixels_per_patch();
+            let patches = tile.patches(&tile.bands) * wire(sent) + decoys * wire(computed);
+            patches as u64 * each as u64 + (tile.geometry.patch_len() * sums * wire(computed)) as u64
+        });
+        self.round(4 * bytes.sum::<u64>());
     }
 
     pub fn publicly_weighted(&mut self, len: usize, computed: u32) {

@@ -12,14 +12,14 @@ use crate::{
     weights::Weights,
 };
 use alloc::vec::Vec;
-use core::ops::Range;
+use core::{ops::Range, slice};
 use malod_kernels::{Geometry, update};
 
 /// The widest values that a layer may give.
 pub(crate) const MAX_BITS: u32 = 40;
 
 /// Outputs in a tile of a product.
-const PRODUCT_TILE: usize = 1 << 21;
+pub(super) const PRODUCT_TILE: usize = 1 << 21;
 
 /// Checking a tile costs about as much as ten patches, so lanes share columns rather than cut tiles shorter than this.
 const SHORTEST_TILE: usize = 128;
@@ -79,12 +79,12 @@ pub(crate) fn product(
     let shape = [geometry.batch * height, width, outputs];
     let (bands, columns) = cut(engine.lanes(), &geometry, outputs);
     let tiles = bands.iter().flat_map(|bands| {
-        let tile = |columns: &Range<usize>| Tile { geometry, bands: bands.clone(), columns: columns.clone() };
+        let tile = |columns: &Range<usize>| Tile { weights, geometry, bands: bands.clone(), columns: columns.clone() };
         columns.iter().map(move |columns| (tile(columns), geometry.pixels(bands.clone()).len() * columns.len()))
     });
     let holder = pair_holder(engine);
     let blocks = fill(engine, holder, &shape, tiles, |engine, tile| {
-        let mut block = engine.convolve(x, weights, &tile, FRACTION, ring)?;
+        let mut block = engine.convolve(x, slice::from_ref(&tile), FRACTION, ring)?;
         for (part, bias) in block.parts.iter_mut().zip(&bias.pair_slice(tile.columns).parts) {
             part.chunks_mut(bias.len()).for_each(|pixel| update(pixel, [&bias[..]], |z, [b]| z.wrapping_add(b)));
         }

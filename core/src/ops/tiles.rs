@@ -55,6 +55,23 @@ pub(crate) fn elementwise(
     fill(engine, holder, shape, tiles, work)
 }
 
+/// The result of `work`, which sends nothing, on each item, across the lanes.
+pub(crate) fn each<I: Send, T: Send>(
+    engine: &mut dyn Engine,
+    items: impl Iterator<Item = I>,
+    work: impl Fn(I) -> T + Sync,
+) -> Result<Vec<T>> {
+    let (mut slots, work): (Vec<_>, _) = (items.map(|item| (Some(item), None)).collect(), &work);
+    let jobs = slots.iter_mut().map(|(item, result)| -> Job {
+        Box::new(move |_| {
+            *result = item.take().map(work);
+            Ok(())
+        })
+    });
+    engine.parallel(jobs.collect())?;
+    Ok(slots.into_iter().flat_map(|(_, result)| result).collect())
+}
+
 /// The results of two independent computations. Far servers run them in the same rounds, the `small` one on one lane.
 pub(crate) fn both<A: Send, B: Send>(
     engine: &mut dyn Engine,

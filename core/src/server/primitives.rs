@@ -3,14 +3,13 @@
 use super::{
     Server,
     arithmetic::Carried,
-    jmp::Lane,
     keys,
     ring::{Terms, Word, in_narrowest, slices},
 };
 use crate::{
-    Distance, Error, Holder, Message, Result, Secret,
+    Distance, Holder, Message, Result, Secret,
     engine::{Group, Job, Primitives, Tile, Widening},
-    weights::Weights,
+    tiling::joined,
 };
 use alloc::{borrow::Cow, vec, vec::Vec};
 use core::ops::Range;
@@ -89,15 +88,16 @@ impl Primitives for Server {
         self.widen_half(&half(x), widening)
     }
 
-    fn convolve(&mut self, x: &Secret, weights: &Weights, tile: &Tile, shift: u32, ring: u32) -> Result<Secret> {
-        let (holder, shift) = (self.holder(), shift + tile.geometry.method.extra_bits());
-        let lane = self.lane();
-        let parts: Vec<_> = x.parts[usize::from(x.holder == holder)..].iter().map(Vec::as_slice).collect();
-        let filter = weights.filter.as_ref().filter(|_| weights.public || weights.holder == holder);
-        let multiply = if weights.public { Lane::publicly_weighted } else { Lane::weighted };
-        let mut half = multiply(lane, &parts, filter.ok_or(Error::ForeignShares)?, tile, ring + shift)?;
-        lane.shift_right(&mut half, 0, shift, ring);
-        Ok(self.flat_pair(half))
+    fn convolve(&mut self, x: &Secret, tiles: &[Tile], shift: u32, ring: u32) -> Result<Secret> {
+        let parts: Vec<_> = x.parts[usize::from(x.holder == self.holder())..].iter().map(Vec::as_slice).collect();
+        let (lane, ring_of) = (self.lane(), |tile: &Tile| ring + tile.shift(shift));
+        let mut halves = if tiles.iter().all(|tile| tile.weights.public) {
+            tiles.iter().map(|tile| lane.publicly_weighted(&parts, tile, ring_of(tile))).collect()
+        } else {
+            lane.weighted(&parts, tiles, ring_of)
+        }?;
+        halves.iter_mut().zip(tiles).for_each(|(half, tile)| lane.shift_right(half, 0, tile.shift(shift), ring));
+        Ok(self.flat_pair(joined(halves)))
     }
 
     fn top_k(&mut self, table: &Secret, groups: &[Group], bits: u32) -> Result<Secret> {

@@ -8,10 +8,10 @@ use super::{
     ring::{Ring, accumulate, low_mask},
     weighted::{computed_in, sums_for},
 };
-use crate::{Message, Result, engine::Tile};
+use crate::{Holder, Message, Result, engine::Tile};
 use alloc::vec::Vec;
 use core::ops::Range;
-use malod_kernels::{Filter, Geometry, convolve_with, project, unpatch};
+use malod_kernels::{Geometry, convolve_with, project, unpatch};
 
 /// Mates split a product if each output takes this many multiply-adds.
 const WORTH_SPLITTING: usize = 160;
@@ -24,8 +24,8 @@ pub fn split_between_mates(Tile { geometry, bands, .. }: &Tile) -> Option<[Range
 
 impl Lane {
     /// A tile of a convolution, in pair form modulo 2^ring, from the parts of this pair's half.
-    pub fn publicly_weighted(&mut self, x: &[&[u64]], filter: &Filter, tile: &Tile, ring: u32) -> Result<Vec<u64>> {
-        let Tile { geometry, bands, columns } = tile;
+    pub fn publicly_weighted(&mut self, x: &[&[u64]], tile: &Tile, ring: u32) -> Result<Vec<u64>> {
+        let (Tile { geometry, bands, columns, .. }, filter) = (tile, tile.weights.filter_for(Holder::Server(self.id))?);
         let Some(parts) = split_between_mates(tile) else {
             let [whole] = convolve_with(geometry, x, bands.clone(), &[], [(filter, columns.clone())], ring);
             return Ok(unpatch(geometry, bands.clone(), columns.len(), whole));

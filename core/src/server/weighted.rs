@@ -9,7 +9,7 @@ use super::{
     keys::{BySender, Keys},
     ring::{Ring, low_mask},
 };
-use crate::{Message, Result, engine::Tile, tiling::ranges};
+use crate::{Holder, Message, Result, engine::Tile, tiling::ranges};
 use alloc::vec::Vec;
 use core::ops::Range;
 use malod_kernels::{FAST_RING, Filter, Geometry, convolve_with, unpatch, update};
@@ -42,28 +42,37 @@ pub struct Check {
 }
 
 impl Check {
-    /// For a product that matters modulo 2^ring. Its spare bits are shared out between the sums and the decoys, at a
-    /// whole byte if that leaves both enough.
-    pub fn for_ring(ring: u32) -> Self {
-        let computed = computed_in(ring);
-        let sent = Some((ring + 4).next_multiple_of(8)).filter(|sent| sent + 4 <= computed);
+    /// For a product of so many `columns` that matters modulo 2^ring. Its spare bits are shared out between the sums
+    /// and the decoys, at a whole byte if that leaves both enough. Many columns make up for many sums.
+    pub fn new(ring: u32, columns: usize) -> Self {
+        let (computed, least) = (computed_in(ring), if columns < 1024 { 4 } else { 2 });
+        let sent = Some((ring + least).next_multiple_of(8)).filter(|sent| sent + 4 <= computed);
         let sent = sent.unwrap_or(ring.midpoint(computed));
         Self { sent, computed, sums: sums_for(ring, sent), decoys: sums_for(sent, computed) }
     }
 }
 
 impl Lane {
-    /// A tile of a convolution, in pair form modulo 2^ring, from the parts of this pair's half.
-    pub fn weighted(&mut self, x: &[&[u64]], filter: &Filter, tile: &Tile, ring: u32) -> Result<Vec<u64>> {
-        let [masks, blinds, pads, noise, factors, decoys] =
-            [1, 1, 1, 1, 0, 2].map(|from| self.keys.reserve_by_sender(from));
-        let product =
-            Product { x, filter, tile, check: Check::for_ring(ring), masks, blinds, pads, noise, factors, decoys };
+    /// Tiles of convolutions, each in pair form modulo two to its `ring`, from the parts of this pair's half.
+    pub fn weighted(&mut self, x: &[&[u64]], tiles: &[Tile], ring: impl Fn(&Tile) -> u32) -> Result<Vec<Vec<u64>>> {
+        let products = tiles.iter().map(|tile| {
+            let (filter, check) =
+                (tile.weights.filter_for(Holder::Server(self.id))?, Check::new(ring(tile), tile.columns.len()));
+            let [masks, blinds, pads, noise, factors, decoys] =
+                [1, 1, 1, 1, 0, 2].map(|from| self.keys.reserve_by_sender(from));
+            Ok(Product { x, filter, tile, check, masks, blinds, pads, noise, factors, decoys })
+        });
+        let products = products.collect::<Result<Vec<_>>>()?;
         let mut round = self.mate_round(Message::Weighted);
-        let (half, claims) = product.send(&mut round);
-        let mut half = round.finish(|keys, received| product.accept(keys, &received, claims, half))?;
-        half.truncate(tile.patches(&tile.bands) * tile.patch_outputs());
-        Ok(unpatch(&tile.geometry, tile.bands.clone(), tile.columns.len(), half))
+        let sent: Vec<_> = products.iter().map(|product| product.send(&mut round)).collect();
+        round.finish(|keys, received| {
+            // Every tile is checked, so that the time does not tell which one failed.
+            let halves = products
+                .iter()
+                .zip(sent)
+                .map(|(product, (half, claims))| product.accept(keys, &received, claims, half));
+            halves.collect::<Vec<_>>().into_iter().collect()
+        })
     }
 }
 
@@ -71,7 +80,7 @@ impl Lane {
 struct Product<'a> {
     x: &'a [&'a [u64]],
     filter: &'a Filter,
-    tile: &'a Tile,
+    tile: &'a Tile<'a>,
     check: Check,
     /// Hide a product from the mate. The other pair adds them back.
     masks: BySender,
@@ -132,7 +141,7 @@ impl Product<'_> {
         (half, claims)
     }
 
-    /// Adds the mate's message to `half`, if its sums are right.
+    /// Adds the mate's message to `half` and puts the real pixels in order, if its sums are right.
     fn accept(
         &self,
         keys: &Keys,
@@ -150,7 +159,9 @@ impl Product<'_> {
             update(&mut errors, [&expected[sums], &tags, &voucher], |sum, [a, b, c]| sum.sub(a).sub(b).sub(c));
             wrong |= errors.iter().fold(0, |any, error| any | error) & low_mask(ring);
         }
-        (wrong == 0).then_some(half)
+        let Tile { geometry, bands, columns, .. } = self.tile;
+        half.truncate(self.tile.patches(bands) * self.tile.patch_outputs());
+        (wrong == 0).then(|| unpatch(geometry, bands.clone(), columns.len(), half))
     }
 
     /// This pair's patches and a sender's decoys, times some filters.
@@ -195,10 +206,10 @@ impl Product<'_> {
 #[test]
 fn the_checks_leave_a_forger_one_chance_in_2_to_the_40() {
     assert_eq!([32, 48, 54, 63, 64].map(|ring| sums_for(ring, 64)), [2, 3, 4, 20, 40]);
-    for ring in 1..=64 {
-        let Check { sent, computed, sums, decoys } = Check::for_ring(ring);
+    for (ring, columns) in (1..=64).flat_map(|ring| [(ring, 1), (ring, 1 << 20)]) {
+        let Check { sent, computed, sums, decoys } = Check::new(ring, columns);
         assert!(sums as u32 * (sent - ring + 1) >= 40 && decoys as u32 * (computed - sent + 1) >= 40);
     }
-    assert_eq!(Check::for_ring(42), Check { sent: 48, computed: 52, sums: 6, decoys: 8 });
-    assert_eq!(Check::for_ring(48), Check { sent: 56, computed: 64, sums: 5, decoys: 5 });
+    assert_eq!(Check::new(42, 64), Check { sent: 48, computed: 52, sums: 6, decoys: 8 });
+    assert_eq!(Check::new(48, 64), Check { sent: 56, computed: 64, sums: 5, decoys: 5 });
 }

@@ -5,7 +5,7 @@
 use crate::{
     Distance, Error, Holder, Result, Secret, Sequential, Task, Workers,
     engine::{Group, Job, Primitives, Tile, Widening},
-    weights::Weights,
+    tiling::joined,
 };
 use alloc::{boxed::Box, sync::Arc, vec, vec::Vec};
 use core::{cmp::Reverse, ops::Range};
@@ -135,14 +135,17 @@ impl Primitives for Twin {
         Ok(Self::input(x))
     }
 
-    fn convolve(&mut self, x: &Secret, weights: &Weights, tile: &Tile, shift: u32, ring: u32) -> Result<Secret> {
-        let filter = weights.filter.as_ref().filter(|_| weights.holder == Holder::Twin).ok_or(Error::ForeignShares)?;
-        let Tile { geometry, bands, columns } = tile;
-        let patches = convolve(geometry, &[Self::values(x)?], bands.clone(), filter, columns.clone());
-        let mut sums = unpatch(geometry, bands.clone(), columns.len(), patches);
-        round(&mut sums, shift + geometry.method.extra_bits());
-        checked("convolution", &sums, ring)?;
-        Ok(flat(sums))
+    fn convolve(&mut self, x: &Secret, tiles: &[Tile], shift: u32, ring: u32) -> Result<Secret> {
+        let mut all = Vec::new();
+        for tile @ Tile { weights, geometry, bands, columns } in tiles {
+            let filter = weights.filter_for(Holder::Twin)?;
+            let patches = convolve(geometry, &[Self::values(x)?], bands.clone(), filter, columns.clone());
+            let mut sums = unpatch(geometry, bands.clone(), columns.len(), patches);
+            round(&mut sums, tile.shift(shift));
+            checked("convolution", &sums, ring)?;
+            all.push(sums);
+        }
+        Ok(flat(joined(all)))
     }
 
     fn top_k(&mut self, table: &Secret, groups: &[Group], bits: u32) -> Result<Secret> {

@@ -1,7 +1,10 @@
 //! Sampling that opens nothing: bilinear weights for every row and column of the atlas, then two matrix products.
 
 use super::{
-    super::tiles::{fill, runs},
+    super::{
+        layers::{Activation, PRODUCT_TILE, activate},
+        tiles::{each, fill, runs},
+    },
     Sampling,
     atlas::Atlas,
     grid::Regions,
@@ -13,36 +16,31 @@ use crate::{
     weights::Weights,
 };
 use alloc::vec::Vec;
-use malod_kernels::Geometry;
+use malod_kernels::{Geometry, Method};
 
 /// The most fraction bits of a weight. Each one widens a ReLU for every sample and row or column.
 const WEIGHT_FRACTION: u32 = 12;
 
-/// Regions and channels in one tile of the products.
-const TILE_REGIONS: usize = 200;
-const TILE_CHANNELS: usize = 4;
+/// Channels in one tile of the products. Checking a region's second product costs about as much as two more.
+const TILE_CHANNELS: usize = 32;
 
 /// `[n, bins, bins, channels]` averages.
 pub(super) fn sample(engine: &mut dyn Engine, atlas: &Atlas, regions: &Regions, sampling: Sampling) -> Result<Secret> {
     let Sampling { bins, samples, .. } = sampling;
     let fraction = WEIGHT_FRACTION.min(sampling.spare_bits() / 2);
     let grid = regions.grid(engine, bins * samples, fraction)?;
-    let n = grid.at.len() / (2 * bins * samples);
     // A sample that does not count moves clear of the atlas, where all its weights are zero.
     let at = grid.at.plus(&grid.outside.times((atlas.size[atlas.long_axis()] as i64) << fraction))?;
+    let len = at.len() / 2;
+    let weights = weights(engine, &[at.pair_slice(0..len), at.pair_slice(len..2 * len)], atlas, samples, fraction)?;
 
-    let mut result = Secret::zeros(engine.holder(), &[n, bins, bins, atlas.channels]);
-    for tile in ranges(n, n.div_ceil(n.div_ceil(TILE_REGIONS).max(1))) {
-        let along = |axis: usize| {
-            at.pair_slice((axis * n + tile.start) * bins * samples..(axis * n + tile.end) * bins * samples)
-        };
-        let weights = weights(engine, &[0, 1].map(along), atlas, samples, fraction)?;
-        let pooled = contract(engine, atlas, &weights, sampling, 2 * fraction)?;
-        for (whole, part) in result.parts.iter_mut().zip(&pooled.parts) {
-            whole[tile.start * bins * bins * atlas.channels..][..part.len()].copy_from_slice(part);
-        }
-    }
-    Ok(result)
+    // Sums over a bin's samples, divided by as much of their number as is a power of two.
+    let (twos, odd) = sampling.count();
+    let bits = sampling.bits + odd.next_power_of_two().ilog2();
+    let sums = contract(engine, atlas, weights, bins, 2 * fraction + twos, bits + 1)?;
+    let sums =
+        activate(engine, &sums, Activation { bits, pool: None, relu: false, widening: Widening::whole(bits + 1) })?;
+    sampling.divide_by_odd(engine, sums)
 }
 
 /// The weight of each cell along each axis of the atlas, summed over the samples of each bin: `[bin, cell]`.
@@ -90,41 +88,67 @@ fn weights(
         .map(|(first, cells)| runs(&both, bins, cells, |bin| bin * (width + height) + first)))
 }
 
-/// Weighs the atlas along its long axis, which leaves the least to send, and then along the short one.
+/// Weighs the atlas along its long axis, which leaves the least to send, and then along the short one. The result is
+/// divided by 2^`shift`, in pair form in `ring`.
 fn contract(
     engine: &mut dyn Engine,
     atlas: &Atlas,
-    weights: &[Secret; 2],
-    sampling: Sampling,
+    weights: [Secret; 2],
+    bins: usize,
     shift: u32,
+    ring: u32,
 ) -> Result<Secret> {
-    let (bins, axis, channels) = (sampling.bins, atlas.long_axis(), atlas.channels);
-    let (long, short, rows) = (atlas.size[axis], atlas.size[1 - axis], weights[0].shape()[0]);
-    let n = rows / bins;
+    let (axis, channels) = (atlas.long_axis(), atlas.channels);
+    let (long, short, n) = (atlas.size[axis], atlas.size[1 - axis], weights[0].shape()[0] / bins);
     let swap = |[a, b]: [usize; 2]| if axis == 0 { [a, b] } else { [b, a] };
     let cells: Vec<_> = (0..long * short).map(|i| swap([i / short, i % short])).collect();
-    // The sums need only a narrow ring. The second factor moves them to the top of the word, to be truncated.
-    let unused = sampling.spare_bits() - shift;
-    let (ring, across) = (64 - unused, transpose(&weights[1 - axis], bins, short).times(1 << unused));
-
-    let blocks = ranges(channels, TILE_CHANNELS).map(|block| (block.clone(), block.len() * rows * bins));
-    let pooled = fill(engine, across.holder(), &[channels * rows * bins], blocks, |engine, block| {
-        let (width, columns) = (block.len(), block.len() * short);
-        let map = Weights::matrix(&transpose(&atlas.read(&cells, block), short, width), long, columns);
-        let tile = Tile { geometry: Geometry::matrix(rows, long), bands: 0..rows, columns: 0..columns };
-        let strips = engine.convolve(&weights[axis], &map, &tile, 0, ring)?;
-        let strips = engine.widen(&strips, Widening { from: ring, ring, shares: true })?;
-        sampling.average(engine, &strips, &across, [n, bins * width, short, bins], shift + unused)
+    let blocks: Vec<_> = ranges(channels, TILE_CHANNELS).collect();
+    let maps = each(engine, blocks.iter().cloned(), |block| {
+        let width = block.len();
+        Weights::matrix(&transpose(&atlas.read(&cells, block), short, width), long, width * short)
     })?;
+    let along = weights[axis].pair_slice(0..n * bins * long);
+    let across = each(engine, 0..n, |region| {
+        let weights = weights[1 - axis].slice(region * bins * short..(region + 1) * bins * short);
+        Weights::convolution(&weights, bins, 1, short, Method::Direct)
+    })?;
+    drop(weights);
+
+    let strips = n * bins * short * channels.min(TILE_CHANNELS);
+    let cuts = strips.div_ceil(PRODUCT_TILE).max(engine.lanes().div_ceil(blocks.len()));
+    let tiles = blocks.iter().zip(&maps).flat_map(|(block, map)| {
+        ranges(n, n.div_ceil(cuts))
+            .map(move |regions| ((regions.clone(), block.len(), map), regions.len() * bins * bins * block.len()))
+    });
+    let pooled =
+        fill(engine, along.holder(), &[channels * n * bins * bins], tiles, |engine, (regions, width, weights)| {
+            let (geometry, bands) = (Geometry::matrix(n * bins, long), regions.start * bins..regions.end * bins);
+            let strips = engine.convolve(
+                &along,
+                &[Tile { weights, geometry, bands, columns: 0..width * short }],
+                0,
+                ring + shift,
+            )?;
+            let (geometry, rows) = (Geometry::matrix(strips.len() / short, short), bins * width);
+            let tile = |(index, weights)| Tile {
+                weights,
+                geometry,
+                bands: index * rows..(index + 1) * rows,
+                columns: 0..bins,
+            };
+            engine.convolve(&strips, &across[regions].iter().enumerate().map(tile).collect::<Vec<_>>(), shift, ring)
+        })?;
 
     // From [block][region][long bin][channel][short bin].
-    pooled.gather(&[n, bins, bins, channels], |i| {
-        let (pixel, channel) = (i / channels, i % channels);
-        let [along, beside] = swap([pixel % bins, pixel / bins % bins]);
-        let first = channel / TILE_CHANNELS * TILE_CHANNELS;
-        let row = pixel / (bins * bins) * bins + along;
-        (first * rows + row * TILE_CHANNELS.min(channels - first) + channel - first) * bins + beside
-    })
+    Ok(pooled.linear(&[n, bins, bins, channels], |pooled| {
+        let mut ordered = Vec::with_capacity(pooled.len());
+        for (pixel, block) in (0..n * bins * bins).flat_map(|pixel| blocks.iter().map(move |block| (pixel, block))) {
+            let [along, beside] = swap([pixel % bins, pixel / bins % bins]);
+            let first = (block.start * n * bins + (pixel / (bins * bins) * bins + along) * block.len()) * bins + beside;
+            ordered.extend(pooled[first..].iter().step_by(bins).take(block.len()));
+        }
+        ordered
+    }))
 }
 
 /// Transposes each of the matrices that `x` holds.

@@ -6,7 +6,7 @@ mod hidden;
 mod opened;
 
 use super::{
-    basic::{check_operands, check_within},
+    basic::{check_operands, check_within, truncate},
     boxes::count,
 };
 use crate::{Engine, Result, Secret, error::ensure, fixed::encode_with};
@@ -119,14 +119,17 @@ impl Sampling {
         62 - self.bits - 2 * self.samples.next_power_of_two().ilog2()
     }
 
-    /// A batch of matrix products that sum over bins, divided by 2^`shift` and by the samples in a bin.
-    fn average(self, engine: &mut dyn Engine, x: &Secret, y: &Secret, sizes: [usize; 4], shift: u32) -> Result<Secret> {
+    /// The samples in a bin, as the exponent of a power of two and an odd factor.
+    fn count(self) -> (u32, usize) {
         let count = self.samples * self.samples;
-        let sums = engine.matmul(x, y, sizes, shift + count.trailing_zeros())?;
-        let (odd, fraction) = (count >> count.trailing_zeros(), 61 - self.bits.max(16));
+        (count.trailing_zeros(), count >> count.trailing_zeros())
+    }
+
+    fn divide_by_odd(self, engine: &mut dyn Engine, sums: Secret) -> Result<Secret> {
+        let ((_, odd), fraction) = (self.count(), 61 - self.bits.max(16));
         if odd == 1 {
             return Ok(sums);
         }
-        engine.truncate(&sums.times(encode_with(1.0 / odd as f64, fraction) as i64), fraction)
+        truncate(engine, &sums.times(encode_with(1.0 / odd as f64, fraction) as i64), fraction)
     }
 }

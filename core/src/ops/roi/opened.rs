@@ -43,6 +43,8 @@ pub(super) fn sample(engine: &mut dyn Engine, atlas: &Atlas, regions: &Regions, 
         let (across, down) = (x_weights.gather(&[count], x_tap)?, y_weights.gather(&[count], y_tap)?);
         let weights = engine.multiply(&across, &down, 2 * FRACTION - fraction)?;
         let cells: Vec<_> = (0..count).map(|i| [cell(x_tap(i)), cell(len + y_tap(i))]).collect();
-        sampling.average(engine, &weights, &atlas.read(&cells, 0..channels), [tile.len(), 1, taps, channels], fraction)
+        let (values, sizes) = (atlas.read(&cells, 0..channels), [tile.len(), 1, taps, channels]);
+        let sums = engine.matmul(&weights, &values, sizes, fraction + sampling.count().0)?;
+        sampling.divide_by_odd(engine, sums)
     })
 }
