@@ -119,12 +119,16 @@ impl Kernel for Convolution<'_> {
                 } else {
                     for patch in 0..count {
                         let input = inputs.add(patch * input_step);
-                        match corners.next() {
-                            Some(corner) => self.gather::<V>(corner, input),
+                        let mut source = (input.cast_const(), self.geometry.row_len());
+                        match corners.next().map(|corner| (corner, self.geometry.inner_rows(corner))) {
+                            Some((_, Some((first, step)))) if method == Method::Winograd && self.maps.len() == 1 => {
+                                source = (self.maps[0].as_ptr().add(first), step);
+                            }
+                            Some((corner, _)) => self.gather::<V>(corner, input),
                             None => input.copy_from(more.next().expect("the patches were counted").as_ptr(), terms),
                         }
                         if method == Method::Winograd {
-                            Input::apply::<V>(input, input, channels);
+                            Input::apply::<V>(source, input, channels);
                         }
                     }
                     (inputs.cast_const(), input_step)
@@ -141,7 +145,7 @@ impl Kernel for Convolution<'_> {
                         }
                         for patch in 0..count {
                             Output::apply::<V>(
-                                products.add(patch * products_step),
+                                (products.add(patch * products_step), POSITIONS.isqrt() * width),
                                 out.add(patch * pixels * width),
                                 width,
                             );

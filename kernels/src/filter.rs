@@ -143,6 +143,6 @@ impl Kernel for Spread<'_> {
     unsafe fn run<V: Vector>(self) {
         let len = self.plain.len() / 9;
         // SAFETY: the slices hold 9 and 36 times `len` words.
-        unsafe { Weights::apply::<V>(self.plain.as_ptr(), self.panel[..POSITIONS * len].as_mut_ptr(), len) }
+        unsafe { Weights::apply::<V>((self.plain.as_ptr(), 3 * len), self.panel[..POSITIONS * len].as_mut_ptr(), len) }
     }
 }

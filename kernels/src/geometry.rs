@@ -143,6 +143,13 @@ impl Geometry {
         })
     }
 
+    /// For a patch with no padding, the index of its first word in the map and the distance between its rows.
+    #[inline(always)]
+    pub(crate) fn inner_rows(&self, corner: Corner) -> Option<(usize, usize)> {
+        let [(top, first), (bottom, _)] = [self.row(corner, 0), self.row(corner, self.side() - 1)];
+        (top.len().min(bottom.len()) == self.row_len()).then_some((first, self.width * self.channels))
+    }
+
     /// The words of a patch's row that are not padding, and the index of the first in the map.
     #[inline(always)]
     pub(crate) fn row(&self, corner: Corner, row: usize) -> (Range<usize>, usize) {

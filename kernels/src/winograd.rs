@@ -14,10 +14,11 @@ const ONE_THIRD: u64 = 0xaaaa_aaaa_aaaa_aaab;
 pub trait Transform<const I: usize, const O: usize> {
     unsafe fn line<V: Vector>(values: [V; I]) -> [V; O];
 
-    /// Transforms `len` squares, from `[I][I][len]` at `from` to `[O][O][len]` at `to`. The two may be the same.
+    /// Transforms `len` squares, from `I` rows of `[I][len]` that lie `step` apart at `from`, to `[O][O][len]` at `to`.
+    /// The two may be the same.
     #[inline(always)]
     #[expect(clippy::needless_range_loop, reason = "counted loops unroll into registers")]
-    unsafe fn apply<V: Vector>(from: *const u64, to: *mut u64, len: usize) {
+    unsafe fn apply<V: Vector>((from, step): (*const u64, usize), to: *mut u64, len: usize) {
         // SAFETY: the caller vouches for both arrays.
         unsafe {
             for_vectors!(V, len, |at, count| {
@@ -25,7 +26,7 @@ pub trait Transform<const I: usize, const O: usize> {
                 for y in 0..I {
                     let mut row = [V::splat(0); I];
                     for x in 0..I {
-                        row[x] = V::load(from.add((y * I + x) * len + at), count);
+                        row[x] = V::load(from.add(y * step + x * len + at), count);
                     }
                     let row = Self::line(row);
                     for x in 0..O {

@@ -7,6 +7,7 @@ use crate::{
     server::{
         greedy::{BLOCK, JOINS, PATTERNS, STRETCH},
         keys::{DIGEST, HASH},
+        ring::narrowest,
         summed::parts,
         trade::{Adder, PAIR, PRODUCT, STRADDLING, sums_terms},
         weighted::Check,
@@ -178,11 +179,6 @@ impl Lane {
 
 fn jmps(count: usize, len: usize, width: usize) -> u64 {
     if len == 0 { 0 } else { count as u64 * (len as u64 * width as u64 + DIGEST as u64) }
-}
-
-/// Bytes of an element, in the narrowest word that holds `ring`.
-fn narrowest(ring: u32) -> usize {
-    if ring <= 16 { 2 } else { wire(ring).max(4) }
 }
 
 fn wire(ring: u32) -> usize {

@@ -14,7 +14,7 @@ mod primitives;
 pub(crate) mod public;
 mod relu;
 mod reshare;
-mod ring;
+pub(crate) mod ring;
 mod select;
 pub(crate) mod summed;
 pub(crate) mod top_k;

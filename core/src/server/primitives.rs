@@ -4,7 +4,7 @@ use super::{
     Server,
     arithmetic::Carried,
     keys,
-    ring::{Terms, Word, in_narrowest, slices},
+    ring::{Terms, Word, in_narrowest, narrowest, slices},
 };
 use crate::{
     Distance, Holder, Message, Result, Secret,
@@ -126,12 +126,11 @@ impl Server {
 
     fn widen_half<R: Word>(&mut self, half: &[R], Widening { from, ring, shares }: Widening) -> Result<Secret> {
         let (lane, words) = (self.lane(), || map([half], |[value]| value.word()));
-        match (from < ring, shares) {
-            (true, true) => lane.carry_into_shares(Carried::widened(half, from, ring)).map(|shares| self.flat(shares)),
-            (true, false) => in_narrowest!(ring - from, lane.widen(half, from, ring)).map(|half| self.flat_pair(half)),
-            (false, true) => lane.share(words(), ring).map(|shares| self.flat(shares)),
-            (false, false) => Ok(self.flat_pair(words())),
+        if shares && from < ring && !lane.distance.goes_by_pair_form(half.len() * narrowest(ring - from)) {
+            return lane.carry_into_shares(Carried::widened(half, from, ring)).map(|shares| self.flat(shares));
         }
+        let half = if from < ring { in_narrowest!(ring - from, lane.widen(half, from, ring))? } else { words() };
+        if shares { lane.share(half, ring).map(|shares| self.flat(shares)) } else { Ok(self.flat_pair(half)) }
     }
 
     fn finish_product(&mut self, terms: Terms<u64>, shift: u32) -> Result<Secret> {

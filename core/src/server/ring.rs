@@ -89,6 +89,11 @@ macro_rules! in_narrowest {
 }
 pub(super) use in_narrowest;
 
+/// Bytes on the wire of an element in that word.
+pub fn narrowest(ring: u32) -> usize {
+    if ring <= 16 { 2 } else { u64::wire(ring).max(4) }
+}
+
 /// 64 bits side by side: adding is XOR and multiplying is AND.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(transparent)]

@@ -119,7 +119,11 @@ impl Lane {
         for (blind, permutation) in ServerId::ALL.into_iter().zip(permutations) {
             let permuted = |share: ServerId| match (id.slot(blind), id.slot(share)) {
                 (Some(_), Some(slot)) => {
-                    shares[slot].chunks(permutation.len()).flat_map(|row| permutation.iter().map(|&i| row[i])).collect()
+                    let mut rows = Vec::with_capacity(len);
+                    shares[slot]
+                        .chunks(permutation.len())
+                        .for_each(|row| rows.extend(permutation.iter().map(|&i| row[i])));
+                    rows
                 }
                 _ => Vec::new(),
             };
