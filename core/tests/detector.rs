@@ -187,6 +187,32 @@ fn an_overflow_names_its_layer() {
     assert!(matches!(&error, Error::Overflow { place, .. } if place == "backbone.body.conv1"), "{error}");
 }
 
+/// Layers of `bits` and of one bit fewer, in turn.
+fn narrowed(mut manifest: Manifest, bits: u32) -> Manifest {
+    manifest.layers.iter_mut().zip([bits, bits - 1].into_iter().cycle()).for_each(|(layer, bits)| layer.bits = bits);
+    manifest
+}
+
+#[test]
+fn only_the_sum_with_its_bias_has_to_fit_a_layers_width() {
+    let manifest = narrowed(tiny_detector(), 25);
+    let (mut weights, pixels) = inputs(&manifest, &job(), 0, 1.0);
+    let mut rest = &mut weights[..];
+    for layer in &manifest.layers {
+        let (weights, biases) = rest.split_off_mut(..layer.values()).unwrap().split_at_mut(layer.weights());
+        let (weight, bias) = match layer.name.rsplit('.').next() {
+            Some("fc6") => (0.0, 100.0),
+            Some("fc7") => (64.0, 1.0 - 6400.0 * layer.inputs as f64),
+            _ => continue,
+        };
+        weights.fill(encode(weight));
+        biases.fill(encode(bias));
+    }
+    let (model, plan) = (Model::from_clear(manifest.clone(), &weights).unwrap(), Plan::new(&manifest, &job()).unwrap());
+    let peaks = plan.peaks(&mut Twin::default(), &model, Twin::input(&pixels)).unwrap();
+    assert_eq!(peaks[manifest.layers.iter().position(|layer| layer.name.ends_with("fc7")).unwrap()], encode(1.0));
+}
+
 #[test]
 fn every_faulty_layer_is_named() {
     let complaint = |manifest: &Manifest| Plan::new(manifest, &job()).unwrap_err().to_string();
@@ -274,6 +300,15 @@ fn servers_find_what_the_twin_finds() {
         for distance in [Distance::Near, Distance::Far] {
             assert_same(&serve(distance, manifest.clone(), &job, &job, None).unwrap(), &expected);
         }
+    }
+}
+
+#[test]
+fn narrow_rings_give_the_same_result() {
+    let expected = Detection::decode(&trace(&tiny_detector(), &job(), 0, 1.5).unwrap().pop().unwrap().1);
+    for (bits, public) in [(26, false), (26, true), (28, false)] {
+        let manifest = Manifest { public, ..narrowed(tiny_detector(), bits) };
+        assert_same(&serve(Distance::Near, manifest, &job(), &job(), None).unwrap(), &expected);
     }
 }
 

@@ -42,6 +42,7 @@ pub fn convolve_with<const N: usize>(
     ring: u32,
 ) -> [Vec<u64>; N] {
     assert!(more.len().is_multiple_of(geometry.patch_len()), "a patch is incomplete");
+    assert!(!maps.is_empty(), "there is no map");
     maps.iter().for_each(|map| geometry.check(map, &bands));
     for (filter, columns) in &filters {
         assert_eq!((filter.terms, filter.method), (geometry.patch_len(), geometry.method), "the filter does not fit");

@@ -264,13 +264,14 @@ fn subset_sums_match() {
 #[test]
 fn wrong_shapes_panic_before_any_unchecked_read() {
     let (g, filter) = (Geometry::matrix(2, 2), Filter::from_matrix(&[0; 4], 2, 2));
-    let calls: [&(dyn Fn() + core::panic::RefUnwindSafe); 9] = [
+    let calls: [&(dyn Fn() + core::panic::RefUnwindSafe); 10] = [
         &|| drop(map([&[0; 2], &[0; 1]], |[a, b]| a + b)),
         &|| gemm(&[0; 4], &[0; 3], &mut [0; 4], [2, 2, 2]),
         &|| drop(convolve(&g, &[&[0; 4], &[0; 3]], 0..2, &filter, 0..2)),
         &|| drop(convolve(&g, &[&[0; 4]], 0..3, &filter, 0..2)),
         &|| drop(convolve(&g, &[&[0; 4]], 0..2, &filter, 0..3)),
         &|| drop(convolve(&Geometry::matrix(1, 4), &[&[0; 4]], 0..1, &filter, 0..2)),
+        &|| drop(convolve(&g, &[], 0..2, &filter, 0..2)),
         &|| drop(filter.combine(0..3, &[0; 3], 1, 64)),
         &|| drop(filter.combine(0..2, &[0; 3], 2, 64)),
         &|| drop(project(&g, &[0; 4], 0..2, &[0], 1)),

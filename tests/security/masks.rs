@@ -37,8 +37,8 @@ impl TryCryptoRng for Contributions {}
 
 type Work = fn(&mut Server, Secret) -> Result<Secret>;
 
-/// What `observer` sees of `work` on a 32 x 32 matrix, when the key that it lacks comes from `hidden`.
-fn view(observer: ServerId, distance: Distance, hidden: u8, work: Work) -> Vec<Round> {
+/// What each server sees of `work` on a 32 x 32 matrix, when the key that `observer` lacks comes from `hidden`.
+fn views(observer: ServerId, distance: Distance, hidden: u8, work: Work) -> [Vec<Round>; 4] {
     let (parcels, recorder) = (client::share(&[0; 1024], 8, &mut ChaCha20Rng::seed_from_u64(0)), Recorder::default());
     thread::scope(|scope| {
         for (parcel, link) in parcels.iter().zip(mesh(Duration::from_secs(60))) {
@@ -52,13 +52,13 @@ fn view(observer: ServerId, distance: Distance, hidden: u8, work: Work) -> Vec<R
             });
         }
     });
-    recorder.finish()[observer.index()].split_off(3)
+    recorder.finish().map(|mut rounds| rounds.split_off(3))
 }
 
 /// Checks each message in the rounds of `kind`, up to the first comparison that is opened.
 fn check(kind: Message, work: Work) {
     for (observer, distance) in ServerId::ALL.into_iter().flat_map(|id| [(id, Distance::Near), (id, Distance::Far)]) {
-        let [first, second] = [1, 2].map(|hidden| view(observer, distance, hidden, work));
+        let [first, second] = [1, 2].map(|hidden| views(observer, distance, hidden, work)[observer.index()].clone());
         let rounds = first.iter().zip(&second).take_while(|(round, _)| round.kind != Message::Order);
         let rounds = rounds.filter(|(round, _)| round.kind == kind);
         let messages = rounds.flat_map(|(first, second)| first.received.iter().zip(&second.received));
@@ -86,12 +86,18 @@ fn comparisons_are_masked() {
     }
 }
 
+fn long_product(server: &mut Server, x: Secret) -> Result<Secret> {
+    let long = x.gather(&[1 << 14], |index| index % 1024)?;
+    ops::multiply(server, &long, &long, 16)
+}
+
+fn linear_layer(server: &mut Server, x: Secret) -> Result<Secret> {
+    ops::linear(server, &x, &Filters::new(&x, &x.gather(&[32], |index| index)?, Method::Direct)?, 31)
+}
+
 #[test]
 fn summed_terms_and_their_vouchers_are_masked() {
-    check(Message::Summed, |server, x| {
-        let long = x.gather(&[1 << 14], |index| index % 1024)?;
-        ops::multiply(server, &long, &long, 16)
-    });
+    check(Message::Summed, long_product);
 }
 
 #[test]
@@ -103,9 +109,29 @@ fn selections_and_their_vouchers_are_masked() {
 
 #[test]
 fn weighted_products_and_their_vouchers_are_masked() {
+    check(Message::Weighted, linear_layer);
+    // Here the masks alone change the product, the sums of weights and the tags.
     check(Message::Weighted, |server, x| {
-        ops::linear(server, &x, &Filters::new(&x, &x.gather(&[32], |index| index)?, Method::Direct)?, 31)
+        let zeros = |shape: &[usize]| Secret::zeros(x.holder(), shape);
+        ops::linear(server, &zeros(&[200, 200]), &Filters::new(&zeros(&[4, 200]), &zeros(&[4]), Method::Direct)?, 31)
     });
+}
+
+/// Whether what `from` sends to the peer in `slot` in the first round changes with the key that `observer` lacks.
+fn is_unforeseen(observer: ServerId, from: ServerId, slot: usize, work: Work) -> bool {
+    let [first, second] = [1, 2].map(|hidden| views(observer, Distance::Near, hidden, work));
+    first[from.index()][0].sent[slot] != second[from.index()][0].sent[slot]
+}
+
+/// A sender knows all that goes into its vouchers but the subsets or factors. A voucher knows all that goes into its
+/// sender's message but the decoys.
+#[test]
+fn no_server_foresees_the_check_on_itself() {
+    for id in ServerId::ALL {
+        assert!(is_unforeseen(id, id ^ 2, 2, long_product) && is_unforeseen(id, id ^ 3, 1, long_product));
+        assert!(is_unforeseen(id, id ^ 2, 2, linear_layer) && !is_unforeseen(id, id, 0, linear_layer));
+        assert!(is_unforeseen(id ^ 2, id, 0, linear_layer));
+    }
 }
 
 #[test]

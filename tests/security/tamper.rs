@@ -229,16 +229,24 @@ fn products_with_public_weights_are_checked() {
     assert_eq!(tamper_with_everything(&scene, |kind| [Agree, Halves, Pair].contains(&kind)).len(), 3);
 }
 
-/// What the victim makes of `damage` to one of the two messages of a linear layer of `bits`: to the mate, or to the
-/// server three away. The input is random, or zero in every share.
-fn damaged_product(seed: usize, bits: u32, is_zero: bool, message: usize, damage: Damage) -> Result<Secret> {
-    let parcels = client::share(&[0; 8 * 200], 8, &mut ChaCha20Rng::seed_from_u64(9));
+/// What the victim makes of `damage` to one of the two messages of a layer of `bits`: to the mate, or to the server
+/// three away. The input is random, or zero in every share. A direct layer has 64 outputs.
+fn damaged_product(
+    seed: usize,
+    (bits, method): (u32, Method),
+    is_zero: bool,
+    message: usize,
+    damage: Damage,
+) -> Result<Vec<u8>> {
+    let parcels = client::share(&[0; 8 * 207], 8, &mut ChaCha20Rng::seed_from_u64(9));
     let (cheat, fault) = (ServerId::ALL[seed % 4], Fault::new(Message::Weighted, message, damage));
     let wrap = |id, link| if id == cheat { fault.wrap(link) } else { link };
     let outcomes = Servers { wrap: &wrap, ..Servers::default() }.run(seed as u64, |server| {
-        let y = server.input(&parcels[server.id().index()])?.reshape(&[8, 200])?;
-        let x = if is_zero { Secret::zeros(y.holder(), y.shape()) } else { y.clone() };
-        ops::linear(server, &x, &Filters::new(&y, &y.gather(&[8], |i| i)?, Method::Direct)?, bits)
+        let weights = server.input(&parcels[server.id().index()])?.reshape(&[8, 3, 3, 23])?;
+        let filters = Filters::new(&weights, &weights.gather(&[8], |i| i)?, method)?;
+        let x = weights.gather(&[4, 6, 23], |i| i)?.times((!is_zero).into());
+        let result = ops::convolve(server, &x, &filters, 1, 0, bits)?;
+        server.output(&result)
     });
     outcomes[(cheat ^ (1 + 2 * message)).index()].clone()
 }
@@ -258,19 +266,48 @@ fn freivalds_catches_the_top_bit_everywhere() {
     for seed in 0..240 {
         let (bits, width) = [(31, 7), (32, 7), (35, 7), (40, 8)][seed / 4 % 4];
         let damage = flip(seed % 100, width, bits as usize + 16);
-        assert!(is_caught(&damaged_product(seed, bits, false, 0, damage)), "seed {seed}");
+        assert!(is_caught(&damaged_product(seed, (bits, Method::Direct), false, 0, damage)), "seed {seed}");
     }
 }
 
-/// Layers of up to 27 bits are multiplied modulo 2^52, and sent in six bytes.
+/// Outputs, tags, decoys and vouchers. An error above a ring may pass, and is then dropped.
+#[test]
+fn every_part_of_a_weighted_product_is_checked_or_dropped() {
+    let (layer, harmless) = ((31, Method::Direct), Damage::Flip { byte: 0, mask: 0 });
+    // The mate gets 8 rows of 8 outputs and 5 tags in 7 bytes, and 5 decoys in 8. The sums of weights have 207 rows.
+    let elements = |first: usize, count: usize, width: usize| (0..count).map(move |element| first + element * width);
+    let to_mate = elements(0, 8 * 13, 7).chain(elements(8 * 13 * 7, 5 * 13, 8)).map(|byte| (0, byte));
+    let vouched =
+        elements(207 * 5 * 8, 8 * 5, 7).chain(elements(207 * 5 * 8 + 8 * 5 * 7, 5 * 5, 8)).map(|byte| (1, byte));
+    for (seed, (message, byte)) in to_mate.chain(vouched).enumerate() {
+        assert!(is_caught(&damaged_product(seed, layer, false, message, flip(byte, 1, 0))), "{message}, byte {byte}");
+    }
+    let passed =
+        (0..200).filter_map(|seed| Some((seed, damaged_product(seed, layer, false, 0, flip(seed % 64, 7, 55)).ok()?)));
+    let same = passed.map(|(seed, output)| Ok(output) == damaged_product(seed, layer, false, 0, harmless));
+    let same: Vec<_> = same.collect();
+    assert!(!same.is_empty() && same.iter().all(|&same| same));
+}
+
+/// Layers of up to 27 bits are multiplied modulo 2^52. With secret weights they are sent in six bytes.
 #[test]
 fn freivalds_catches_the_top_bit_of_narrow_layers() {
-    let scene = Scene::new(|_, manifest| manifest.layers.iter_mut().for_each(|layer| layer.bits = 27));
-    for seed in 0..48 {
-        let (cheat, message) = (ServerId::ALL[seed % 4], seed / 4 % 2);
-        let fault = Fault::new(Message::Weighted, message, flip(seed, 6 + message, [43, 47][message]));
-        let run = scene.run(seed as u64, &scene.crowd(), |id, link| if id == cheat { fault.wrap(link) } else { link });
-        assert!(is_caught(&run.outputs[(cheat ^ (1 + 2 * message)).index()]), "seed {seed}");
+    use Message::*;
+    for (kind, message, width, bit) in [(Weighted, 0, 6, 43), (Weighted, 1, 7, 47), (Halves, 0, 7, 43)] {
+        let scene = Scene::new(|_, manifest| {
+            manifest.public = kind == Halves;
+            manifest.layers.iter_mut().for_each(|layer| layer.bits = 27);
+        });
+        for seed in 0..24 {
+            let (cheat, fault) = (ServerId::ALL[seed % 4], Fault::new(kind, message, flip(seed / 4, width, bit)));
+            let run =
+                scene.run(seed as u64, &scene.crowd(), |id, link| if id == cheat { fault.wrap(link) } else { link });
+            let outcome = &run.outputs[(cheat ^ (1 + 2 * message)).index()];
+            assert!(
+                matches!(outcome, Err(Error::Cheating { kind: found, .. }) if *found == kind),
+                "{kind:?}, seed {seed}"
+            );
+        }
     }
 }
 
@@ -279,9 +316,10 @@ fn freivalds_catches_the_top_bit_of_narrow_layers() {
 #[test]
 fn false_sums_of_weights_abort_whatever_the_input() {
     for seed in 0..240 {
-        let (bits, top) = [(31, 55), (40, 59)][seed / 4 % 2];
-        let damage = flip(seed, 8, [0, top][seed / 8 % 2]);
-        assert!(is_caught(&damaged_product(seed, bits, seed / 16 % 3 > 0, 1, damage)), "seed {seed}");
+        let (layer, top) =
+            [((31, Method::Direct), 55), ((40, Method::Direct), 59), ((31, Method::Winograd), 58)][seed / 4 % 3];
+        let damage = flip(seed, 8, [0, top][seed / 12 % 2]);
+        assert!(is_caught(&damaged_product(seed, layer, seed / 24 % 3 > 0, 1, damage)), "seed {seed}");
     }
 }
 

@@ -21,8 +21,8 @@ pub(crate) fn fill<T: Send>(
     if engine.lanes() == 1 {
         // Tiles that come in order need no zeros to overwrite.
         let mut parts: Vec<_> = (0..holder.parts()).map(|_| Vec::with_capacity(shape.iter().product())).collect();
-        for (tile, _) in tiles {
-            let piece = work(engine, tile)?;
+        for (tile, len) in tiles {
+            let piece = work(engine, tile)?.reshape(&[len])?;
             piece.expect_holder(holder)?;
             parts.iter_mut().zip(&piece.parts).for_each(|(whole, part)| whole.extend_from_slice(part));
         }

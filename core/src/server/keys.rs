@@ -108,6 +108,14 @@ pub struct Mask {
     draw: u64,
 }
 
+/// Whom a sender's mask is hidden from, at that server's offset from it.
+#[derive(Clone, Copy)]
+pub enum HiddenFrom {
+    Sender = 0,
+    Mate = 1,
+    Voucher = 2,
+}
+
 /// A mask for each of four senders.
 pub struct BySender([Option<Mask>; 4]);
 
@@ -153,9 +161,9 @@ impl Keys {
         Some(Mask { slot: self.id.slot(key)?, draw: self.draws })
     }
 
-    /// Names a mask for each sender, under the key that the server `hidden_from` away from it lacks.
-    pub fn reserve_by_sender(&mut self, hidden_from: usize) -> BySender {
-        let masks = ServerId::ALL.map(|sender| self.reserve(sender ^ hidden_from));
+    /// Names a mask for each sender, under the key that one server lacks.
+    pub fn reserve_by_sender(&mut self, hidden_from: HiddenFrom) -> BySender {
+        let masks = ServerId::ALL.map(|sender| self.reserve(sender ^ hidden_from as usize));
         BySender(array::from_fn(|offset| masks[self.id.index() ^ offset]))
     }
 

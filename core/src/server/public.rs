@@ -5,11 +5,12 @@
 
 use super::{
     jmp::Lane,
+    keys::HiddenFrom,
     ring::{Ring, accumulate, low_mask},
     weighted::{computed_in, sums_for},
 };
 use crate::{Holder, Message, Result, engine::Tile};
-use alloc::vec::Vec;
+use alloc::{vec, vec::Vec};
 use core::ops::Range;
 use malod_kernels::{Geometry, convolve_with, project, unpatch};
 
@@ -23,7 +24,8 @@ pub fn split_between_mates(Tile { geometry, bands, .. }: &Tile) -> Option<[Range
 }
 
 impl Lane {
-    /// A tile of a convolution, in pair form modulo 2^ring, from the parts of this pair's half.
+    /// A tile of a convolution, in pair form modulo 2^ring, from the parts of this pair's half. Above the ring,
+    /// mates' words may differ.
     pub fn publicly_weighted(&mut self, x: &[&[u64]], tile: &Tile, ring: u32) -> Result<Vec<u64>> {
         let (Tile { geometry, bands, columns, .. }, filter) = (tile, tile.weights.filter_for(Holder::Server(self.id))?);
         let Some(parts) = split_between_mates(tile) else {
@@ -34,7 +36,7 @@ impl Lane {
         let (sums, width) = (sums_for(ring, computed), u64::wire(computed));
         let (ours, theirs) = (parts[place].clone(), parts[1 - place].clone());
         let rows = tile.patches(&theirs);
-        let factors = self.keys.reserve_by_sender(0).of(1);
+        let factors = self.keys.reserve_by_sender(HiddenFrom::Sender).of(1);
         let factors = self.keys.piece(factors, 0..sums * rows);
         let mut patches = Vec::new();
         x.iter().for_each(|part| accumulate(&mut patches, project(geometry, part, theirs.clone(), &factors, sums)));
@@ -44,12 +46,12 @@ impl Lane {
         let mut round = self.mate_round(Message::Halves);
         round.send(1, &own, width);
         let claim = round.expect(1, rows * row_len, width);
-        let message = round.finish(|_, received| {
-            let message = received.whole(&claim);
+        let mut checked = round.finish(vec![vec![0; rows * row_len]], |_, received| {
+            let message = received.add(&claim, 0..rows * row_len, 0, 0);
             let sums = project(&Geometry::matrix(rows, row_len), &message, 0..rows, &factors, sums);
-            let wrong = sums.iter().zip(expected).fold(0, |any, (sum, expected)| any | sum ^ expected);
-            (wrong & low_mask(computed) == 0).then_some(message)
+            sums.iter().zip(&expected).fold(0, |any, (sum, expected)| any | sum ^ expected) & low_mask(computed)
         })?;
+        let message = checked.remove(0);
         let whole = if place == 0 { [own, message] } else { [message, own] }.concat();
         Ok(unpatch(geometry, bands.clone(), columns.len(), whole))
     }

@@ -5,11 +5,11 @@
 
 use super::{
     jmp::Lane,
-    keys::{Keys, Mask},
+    keys::{HiddenFrom, Keys, Mask},
     ring::{Ring, Terms, low_mask},
 };
 use crate::{Message, Result};
-use alloc::vec::Vec;
+use alloc::{vec, vec::Vec};
 use bytemuck::cast_slice;
 use core::ops::Range;
 use malod_kernels::{ROW_BYTES, SUBSETS, SubsetSums, extend, from_plane, map, update};
@@ -61,7 +61,8 @@ impl Lane {
         let cut = move |value: R| R::narrow(value.word() & sent);
         // For each sender: what hides its sum from its mate, and the other pair adds back; the subsets; and what hides
         // each voucher from the mate, and cancels in their sum.
-        let [masks, subsets, pads] = [1, 0, 1].map(|hidden_from| self.keys.reserve_by_sender(hidden_from));
+        let [masks, subsets, pads] = [HiddenFrom::Mate, HiddenFrom::Sender, HiddenFrom::Mate]
+            .map(|hidden_from| self.keys.reserve_by_sender(hidden_from));
 
         let (mut round, mut half) = (self.mate_round(Message::Summed), Vec::with_capacity(len));
         for (pair, part) in parts.into_iter().enumerate().filter(|(_, part)| !part.is_empty()) {
@@ -94,20 +95,20 @@ impl Lane {
         let voucher_len = if ours.is_empty() { 0 } else { voucher_len };
         let [message, near, far] =
             [(1, ours.len()), (2, voucher_len), (3, voucher_len)].map(|(offset, len)| round.expect(offset, len, width));
-        round.finish(move |keys, received| {
+        let mut halves = round.finish(vec![half], |keys, received| {
             let mut sums = SubsetSums::new(R::add);
             for at in R::pieces(ours.clone()) {
-                let mut message = received.read::<R>(&message, at.start - ours.start..at.end - ours.start);
-                update(&mut half[at.clone()], [&message[..]], |half, [message]| half.add(message));
+                let mut message = received.add(&message, at.start - ours.start..at.end - ours.start, 0, at.start);
                 if let Some(flips) = flips.map(|flips| bits::<R>(flips, ours.start, &at)) {
                     update(&mut message, [&flips[..]], |value, [flip]| value.flipped(flip));
                 }
                 sums.add(&message, cast_slice(&choices::<R>(keys, subsets.of(1), &at)));
             }
-            let [near, far] = [near, far].map(|voucher| received.read::<R>(&voucher, 0..voucher_len));
+            let [near, far] = [&near, &far].map(|voucher| received.read(voucher));
             let differences = map([&sums.finish()[..voucher_len], &near, &far], |[sum, a, b]| cut(sum.sub(a).sub(b)));
-            (differences.iter().fold(0, |any, difference| any | difference.word()) == 0).then_some(half)
-        })
+            differences.iter().fold(0, |any, difference| any | difference.word())
+        })?;
+        Ok(halves.remove(0))
     }
 }
 

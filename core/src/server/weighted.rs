@@ -6,7 +6,7 @@
 
 use super::{
     jmp::{Claim, Lane, MateRound, Unchecked},
-    keys::{BySender, Keys},
+    keys::{BySender, HiddenFrom, Keys},
     ring::{Ring, low_mask},
 };
 use crate::{Holder, Message, Result, engine::Tile, tiling::ranges};
@@ -53,26 +53,29 @@ impl Check {
 }
 
 impl Lane {
-    /// Tiles of convolutions, each in pair form modulo two to its `ring`, from the parts of this pair's half.
+    /// Tiles of convolutions, each in pair form modulo two to its `ring`, from the parts of this pair's half. Above
+    /// the ring, mates' words may differ.
     pub fn weighted(&mut self, x: &[&[u64]], tiles: &[Tile], ring: impl Fn(&Tile) -> u32) -> Result<Vec<Vec<u64>>> {
         let products = tiles.iter().map(|tile| {
             let (filter, check) =
                 (tile.weights.filter_for(Holder::Server(self.id))?, Check::new(ring(tile), tile.columns.len()));
-            let [masks, blinds, pads, noise, factors, decoys] =
-                [1, 1, 1, 1, 0, 2].map(|from| self.keys.reserve_by_sender(from));
+            let [masks, blinds, pads, noise] = [(); 4].map(|()| self.keys.reserve_by_sender(HiddenFrom::Mate));
+            let factors = self.keys.reserve_by_sender(HiddenFrom::Sender);
+            let decoys = self.keys.reserve_by_sender(HiddenFrom::Voucher);
             Ok(Product { x, filter, tile, check, masks, blinds, pads, noise, factors, decoys })
         });
         let products = products.collect::<Result<Vec<_>>>()?;
         let mut round = self.mate_round(Message::Weighted);
-        let sent: Vec<_> = products.iter().map(|product| product.send(&mut round)).collect();
-        round.finish(|keys, received| {
-            // Every tile is checked, so that the time does not tell which one failed.
-            let halves = products
-                .iter()
-                .zip(sent)
-                .map(|(product, (half, claims))| product.accept(keys, &received, claims, half));
-            halves.collect::<Vec<_>>().into_iter().collect()
-        })
+        let (halves, claims): (_, Vec<_>) = products.iter().map(|product| product.send(&mut round)).unzip();
+        let halves = round.finish(halves, |keys, received| {
+            let each = products.iter().zip(&claims).enumerate();
+            each.fold(0, |wrong, (index, (product, claims))| wrong | product.check(keys, received, claims, index))
+        })?;
+        let pixels = halves.into_iter().zip(tiles).map(|(mut half, tile)| {
+            half.truncate(tile.patches(&tile.bands) * tile.patch_outputs());
+            unpatch(&tile.geometry, tile.bands.clone(), tile.columns.len(), half)
+        });
+        Ok(pixels.collect())
     }
 }
 
@@ -141,27 +144,19 @@ impl Product<'_> {
         (half, claims)
     }
 
-    /// Adds the mate's message to `half` and puts the real pixels in order, if its sums are right.
-    fn accept(
-        &self,
-        keys: &Keys,
-        received: &Unchecked,
-        (weights, claims): Claims,
-        mut half: Vec<u64>,
-    ) -> Option<Vec<u64>> {
-        let [expected] = self.multiply(keys, 1, [(&self.filter.like(&received.whole(&weights)), 0..self.check.sums)]);
+    /// Adds the mate's message to the half at `index`, and gives the bits in which its sums are wrong.
+    fn check(&self, keys: &Keys, received: &mut Unchecked<u64>, (weights, claims): &Claims, index: usize) -> u64 {
+        let [expected] = self.multiply(keys, 1, [(&self.filter.like(&received.read(weights)), 0..self.check.sums)]);
         let factors = Filter::from_matrix(&self.factors(keys, 1), self.tile.columns.len(), self.check.sums);
         let mut wrong = 0;
-        for (Piece { outputs, sums, ring }, claims) in self.pieces().zip(claims) {
-            let [message, tags, voucher] = claims.map(|claim| received.whole::<u64>(&claim));
-            update(&mut half[outputs], [&message[..]], |half, [message]| half.add(message));
+        for (Piece { outputs, sums, ring }, [message, tags, voucher]) in self.pieces().zip(claims) {
+            let message = received.add(message, 0..outputs.len(), index, outputs.start);
+            let [tags, voucher] = [tags, voucher].map(|claim| received.read(claim));
             let mut errors = self.sums(&message, &factors);
             update(&mut errors, [&expected[sums], &tags, &voucher], |sum, [a, b, c]| sum.sub(a).sub(b).sub(c));
             wrong |= errors.iter().fold(0, |any, error| any | error) & low_mask(ring);
         }
-        let Tile { geometry, bands, columns, .. } = self.tile;
-        half.truncate(self.tile.patches(bands) * self.tile.patch_outputs());
-        (wrong == 0).then(|| unpatch(geometry, bands.clone(), columns.len(), half))
+        wrong
     }
 
     /// This pair's patches and a sender's decoys, times some filters.

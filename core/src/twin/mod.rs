@@ -142,7 +142,8 @@ impl Primitives for Twin {
             let patches = convolve(geometry, &[Self::values(x)?], bands.clone(), filter, columns.clone());
             let mut sums = unpatch(geometry, bands.clone(), columns.len(), patches);
             round(&mut sums, tile.shift(shift));
-            checked("convolution", &sums, ring)?;
+            // Only the sum with a bias or a residual has to fit a narrow ring, and its reader checks that.
+            checked("convolution", &sums, ring.max(32))?;
             all.push(sums);
         }
         Ok(flat(joined(all)))

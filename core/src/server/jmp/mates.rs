@@ -4,6 +4,7 @@ use super::{Keys, Lane, Round, Ticket, read};
 use crate::{Error, Message, Result, server::ring::Ring};
 use alloc::vec::Vec;
 use core::ops::Range;
+use malod_kernels::update;
 
 /// A round whose messages only its check can read. Peers are named by their offsets: 1 is the mate.
 pub struct MateRound<'a>(Round<'a>);
@@ -11,16 +12,23 @@ pub struct MateRound<'a>(Round<'a>);
 /// A claim on part of a [`MateRound`]'s incoming bytes.
 pub struct Claim(Ticket);
 
-/// What has arrived, for the length of its check.
-pub struct Unchecked<'a>(&'a [Vec<u8>; 3]);
+/// What has arrived, for the length of its check, and the sums that it is added to meanwhile.
+pub struct Unchecked<'a, R> {
+    inbox: &'a [Vec<u8>; 3],
+    sums: Vec<Vec<R>>,
+}
 
-impl Unchecked<'_> {
-    pub fn read<R: Ring>(&self, claim: &Claim, at: Range<usize>) -> Vec<R> {
-        read(self.0, &claim.0, at)
+impl<R: Ring> Unchecked<'_, R> {
+    /// A voucher.
+    pub fn read(&self, claim: &Claim) -> Vec<R> {
+        read(self.inbox, &claim.0, 0..claim.0.len())
     }
 
-    pub fn whole<R: Ring>(&self, claim: &Claim) -> Vec<R> {
-        self.read(claim, 0..claim.0.len())
+    /// Some elements of a message, which are also added to one of the sums, from a `place` on.
+    pub fn add(&mut self, claim: &Claim, at: Range<usize>, sum: usize, place: usize) -> Vec<R> {
+        let elements = read::<R>(self.inbox, &claim.0, at);
+        update(&mut self.sums[sum][place..][..elements.len()], [&elements[..]], |sum, [element]| sum.add(element));
+        elements
     }
 }
 
@@ -51,11 +59,16 @@ impl MateRound<'_> {
         self.expect(offset, value.len(), width)
     }
 
-    /// Exchanges the messages. `check` gives the round's result if they agree, and nothing if they do not.
-    pub fn finish<T>(self, check: impl FnOnce(&Keys, Unchecked) -> Option<T>) -> Result<T> {
+    /// Exchanges the messages, and gives back the `sums` if `check` finds no wrong bit. It can keep nothing else.
+    pub fn finish<R>(self, sums: Vec<Vec<R>>, check: impl Fn(&Keys, &mut Unchecked<R>) -> u64) -> Result<Vec<Vec<R>>> {
         let Round { lane: &mut Lane { id, .. }, kind, expected, .. } = self.0;
-        let vouchers = (1..3).filter(|&slot| expected[slot] > 0).map(|slot| id.peers()[slot]).collect();
-        let cheating = Error::Cheating { kind, sender: id ^ 1, vouchers, receiver: id };
-        self.0.finish_and(|lane| check(&lane.keys, Unchecked(&lane.inbox)).ok_or(cheating))
+        self.0.finish_and(|lane| {
+            let mut unchecked = Unchecked { inbox: &lane.inbox, sums };
+            if check(&lane.keys, &mut unchecked) == 0 {
+                return Ok(unchecked.sums);
+            }
+            let vouchers = (1..3).filter(|&slot| expected[slot] > 0).map(|slot| id.peers()[slot]).collect();
+            Err(Error::Cheating { kind, sender: id ^ 1, vouchers, receiver: id })
+        })
     }
 }
