@@ -21,8 +21,8 @@ pub(crate) const MAX_BITS: u32 = 40;
 /// Outputs in a tile of a product.
 pub(super) const PRODUCT_TILE: usize = 1 << 21;
 
-/// Checking a tile costs about as much as ten patches, so lanes share columns rather than cut tiles shorter than this.
-const SHORTEST_TILE: usize = 128;
+/// Checking a tile costs about as much as this many more patches and columns.
+const CHECK_MARGIN: usize = 16;
 
 /// Tiles of columns start at multiples of this, as packed filters require.
 const COLUMN_STEP: usize = 32;
@@ -106,15 +106,18 @@ pub(crate) fn product(
     }))
 }
 
-/// The bands and the columns of a product's tiles.
+/// The bands and the columns of a product's tiles: the cut whose largest tile is cheapest.
 fn cut(lanes: usize, geometry: &Geometry, outputs: usize) -> (Vec<Range<usize>>, Vec<Range<usize>>) {
-    let patches = geometry.bands() * geometry.patches_per_band();
-    let least = (patches * geometry.pixels_per_patch() * outputs).div_ceil(PRODUCT_TILE).max(1);
+    let (bands, patches) = (geometry.bands(), geometry.patches_per_band());
+    let least = (bands * patches * geometry.pixels_per_patch() * outputs).div_ceil(PRODUCT_TILE).max(1);
     let tiles = least.next_multiple_of(lanes);
-    let across = tiles.div_ceil(least.max(patches / SHORTEST_TILE));
-    let columns: Vec<_> = ranges(outputs, outputs.div_ceil(across).next_multiple_of(COLUMN_STEP)).collect();
-    let down = least.max(tiles / columns.len());
-    (ranges(geometry.bands(), geometry.bands().div_ceil(down)).collect(), columns)
+    let sizes = (1..=tiles / least).map(|across| {
+        let width = outputs.div_ceil(across).next_multiple_of(COLUMN_STEP).min(outputs);
+        (bands.div_ceil(tiles / outputs.div_ceil(width)), width)
+    });
+    let cheapest = sizes.min_by_key(|(height, width)| (height * patches + CHECK_MARGIN) * (width + CHECK_MARGIN));
+    let (height, width) = cheapest.expect("there is a tile");
+    (ranges(bands, height).collect(), ranges(outputs, width).collect())
 }
 
 /// Pools, rectifies and widens either form. To be pooled, `x` must be `[height, width, channels]`.
