@@ -1,6 +1,7 @@
 //! A layer's weights, packed once for the products that a holder computes.
 
 use crate::{Error, Holder, Result, Secret};
+use alloc::{vec, vec::Vec};
 use malod_kernels::{Filter, Method, map};
 
 /// A packed filter. Of secret weights, server i keeps the sum of shares i^1 and i^3, as does server i^2.
@@ -16,25 +17,32 @@ pub struct Weights {
 impl Weights {
     /// From weights laid out as `[output][row][column][input]`.
     pub(crate) fn convolution(values: &Secret, outputs: usize, kernel: usize, inputs: usize, method: Method) -> Self {
-        Self::pack(values, outputs, |words| Filter::new(words, outputs, kernel, inputs, method))
+        let pack = |words: &[u64]| Filter::new(words, outputs, kernel, inputs, method);
+        let filter = match Self::summed_parts(values).collect::<Vec<_>>()[..] {
+            [first, third] => Some(pack(&map([first, third], |[a, b]| a.wrapping_add(b)))),
+            ref parts => parts.first().map(|part| pack(part)),
+        };
+        Self { holder: values.holder, public: false, outputs, filter }
     }
 
-    /// From the right-hand factor of a matrix product, laid out as `[input][output]`.
-    pub(crate) fn matrix(values: &Secret, inputs: usize, outputs: usize) -> Self {
-        Self::pack(values, outputs, |words| Filter::from_matrix(words, inputs, outputs))
+    /// The right-hand factor of a matrix product. `fill` adds [`Self::summed_parts`] to zeros, as `[input][output]`.
+    pub(crate) fn matrix(holder: Holder, inputs: usize, outputs: usize, fill: impl FnOnce(&mut [u64])) -> Self {
+        let filter = (holder != Holder::Nobody).then(|| {
+            let mut matrix = vec![0; inputs * outputs];
+            fill(&mut matrix);
+            Filter::from_matrix(&matrix, inputs, outputs)
+        });
+        Self { holder, public: false, outputs, filter }
+    }
+
+    /// The parts whose sum a holder keeps.
+    pub(crate) fn summed_parts(values: &Secret) -> impl Iterator<Item = &[u64]> {
+        values.parts.iter().step_by(2).map(Vec::as_slice)
     }
 
     /// The filter, if `holder` may multiply by it.
     pub(crate) fn filter_for(&self, holder: Holder) -> Result<&Filter> {
         let is_held = self.holder == holder || self.public;
         self.filter.as_ref().filter(|_| is_held).ok_or(Error::ForeignShares)
-    }
-
-    fn pack(values: &Secret, outputs: usize, pack: impl Fn(&[u64]) -> Filter) -> Self {
-        let filter = match &values.parts[..] {
-            [first, _, third] => Some(pack(&map([&first[..], third], |[a, b]| a.wrapping_add(b)))),
-            parts => parts.first().map(|part| pack(part)),
-        };
-        Self { holder: values.holder, public: false, outputs, filter }
     }
 }

@@ -334,11 +334,33 @@ fn roi_align_chooses_levels_and_handles_edges() {
 #[test]
 fn roi_align_at_other_sizes() {
     let mut random = Random::new(8);
-    // Heavy padding changes the inferred scales, so samples fall off the maps. 300 regions need two tiles.
-    let cases = [([40, 150], 20, 7, 2), ([1, 9], 5, 2, 1), ([64, 50], 300, 2, 3), ([32, 32], 0, 7, 2)];
-    for (picture, count, bins, samples) in cases {
+    // Heavy padding changes the inferred scales, so samples fall off the maps. The thin picture's weights are made in
+    // two turns, and 70 channels fill two blocks and begin a third.
+    let cases = [
+        ([40, 150], 20, 7, 2, 70),
+        ([1, 9], 5, 2, 1, 2),
+        ([64, 50], 300, 2, 3, 2),
+        ([32, 2048], 450, 7, 1, 1),
+        ([32, 32], 0, 7, 2, 2),
+    ];
+    for (picture, count, bins, samples, channels) in cases {
         let corners = random.boxes(count, picture.map(|side| side as f64));
-        check_roi_align(&mut random, &corners, 2, Pooling { picture, bins, samples, bits: 30 });
+        check_roi_align(&mut random, &corners, channels, Pooling { picture, bins, samples, bits: 30 });
+    }
+}
+
+#[test]
+fn roi_align_keeps_the_ends_of_every_width() {
+    let corners = boxes(&Random::new(10).boxes(5, [32.0; 2]));
+    for (bits, samples) in [(2, 2), (2, 3), (17, 2), (25, 2), (25, 3), (26, 2), (40, 2), (40, 3)] {
+        for end in [-1i64 << (bits - 1), (1 << (bits - 1)) - 1] {
+            let pooling = Pooling { picture: [32; 2], bins: 2, samples, bits };
+            let results = on_all(&[list(&[end as u64; 64]), corners.clone()], |e, x| {
+                ops::roi_align(e, &[&x[0].clone().reshape(&[8, 8, 1])?], &x[1], &pooling)
+            });
+            let expected = end as f64 * ULP;
+            assert_close(results, &[expected; 20], |_| if samples == 2 { 0.0 } else { expected.abs() / 4096.0 + ULP });
+        }
     }
 }
 

@@ -109,6 +109,7 @@ impl Kernel for Convolution<'_> {
             [self.bands.start, self.bands.len()].map(|bands| bands * self.geometry.patches_per_band());
         let in_place = if is_matrix && (terms <= 2 * DEPTH || widest < PAIRED_FROM) { in_place } else { 0 };
         // SAFETY: the scratch holds `block` inputs and as many products, and each stage writes all that the next reads.
+        // Patches that are read in place lie wholly inside a map, which was checked against the geometry.
         unsafe {
             let inputs = scratch.as_mut_ptr().cast::<u64>();
             let products = inputs.add(block * input_step);

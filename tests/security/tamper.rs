@@ -5,9 +5,9 @@ use crate::{
     scene::{Run, Scene},
 };
 use malod_core::{
-    Distance, Error, Link, Message, Result, Secret, Sequential, Server, ServerId, client,
+    Distance, Error, Holder, Link, Message, Result, Secret, Sequential, Server, ServerId, client,
     detector::Detection,
-    ops::{self, Filters, Method},
+    ops::{self, Filters, Method, Pooling},
     rand_core::SeedableRng,
 };
 use malod_trial::{Damage, Fault, Servers, mesh};
@@ -320,6 +320,31 @@ fn false_sums_of_weights_abort_whatever_the_input() {
             [((31, Method::Direct), 55), ((40, Method::Direct), 59), ((31, Method::Winograd), 58)][seed / 4 % 3];
         let damage = flip(seed, 8, [0, top][seed / 12 % 2]);
         assert!(is_caught(&damaged_product(seed, layer, seed / 24 % 3 > 0, 1, damage)), "seed {seed}");
+    }
+}
+
+/// RoIAlign's second round of products has a tile for each region, each with its own masks and its own check.
+#[test]
+fn every_tile_of_a_round_is_masked_and_checked() {
+    let run = |wrap: &dyn Fn(ServerId, Box<dyn Link>) -> Box<dyn Link>| {
+        Servers { wrap, ..Servers::default() }.run(13, |server| {
+            let zeros = |shape: &[usize]| Secret::zeros(Holder::Server(server.id()), shape);
+            let (map, boxes) = (zeros(&[8, 8, 2]), zeros(&[4, 5]));
+            ops::roi_align(server, &[&map], &boxes, &Pooling { picture: [32; 2], bins: 2, samples: 2, bits: 25 })
+        })
+    };
+    let recorder = Recorder::default();
+    assert!(run(&|id, link| recorder.wrap(id, link)).iter().all(Result::is_ok));
+    for (cheat, rounds) in ServerId::ALL.into_iter().zip(recorder.finish()) {
+        let round = rounds.iter().rfind(|round| round.kind == Message::Weighted).unwrap();
+        // A tile ends in a decoy's tag, which depends on nothing but masks.
+        let len = round.sent[0].len() / 5;
+        assert_eq!(round.sent[0].chunks(len).map(|tile| &tile[len - 8..]).collect::<BTreeSet<_>>().len(), 5);
+        for tile in 0..5 {
+            let fault = Fault::new(Message::Weighted, 2, flip(tile, len, 0));
+            let outcomes = run(&|id, link| if id == cheat { fault.wrap(link) } else { link });
+            assert!(is_caught(&outcomes[(cheat ^ 1).index()]), "{cheat}, tile {tile}");
+        }
     }
 }
 

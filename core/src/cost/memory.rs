@@ -45,11 +45,9 @@ pub fn values(plan: &Plan, stage: Stage) -> u64 {
             Op::Convolve(..) => step.inputs.len() as u64,
             _ => 1,
         };
-        // RoIAlign packs its maps as weights.
+        // RoIAlign packs an atlas, half as large again as its first map, and each lane may be packing a part of it.
         let packed = match step.op {
-            Op::RoiAlign(_) if !plan.job.reveal_regions => {
-                step.inputs.iter().map(|&map| size(map) / SHARES * PAIR).sum()
-            }
+            Op::RoiAlign(_) if !plan.job.reveal_regions => 2 * size(step.inputs[1]) / SHARES * PAIR,
             _ => 0,
         };
         let is_needed = |earlier: &usize| steps[index..].iter().any(|later| later.inputs.contains(earlier));

@@ -9,6 +9,7 @@ use super::{
 use crate::{
     Distance, Holder, Message, Result, Secret,
     engine::{Group, Job, Primitives, Tile, Widening},
+    error::ensure,
     tiling::joined,
 };
 use alloc::{borrow::Cow, vec, vec::Vec};
@@ -91,7 +92,8 @@ impl Primitives for Server {
     fn convolve(&mut self, x: &Secret, tiles: &[Tile], shift: u32, ring: u32) -> Result<Secret> {
         let parts: Vec<_> = x.parts[usize::from(x.holder == self.holder())..].iter().map(Vec::as_slice).collect();
         let (lane, ring_of) = (self.lane(), |tile: &Tile| ring + tile.shift(shift));
-        let mut halves = if tiles.iter().all(|tile| tile.weights.public) {
+        let mut halves = if tiles.iter().any(|tile| tile.weights.public) {
+            ensure!(tiles.iter().all(|tile| tile.weights.public), "public and secret weights cannot share a round");
             tiles.iter().map(|tile| lane.publicly_weighted(&parts, tile, ring_of(tile))).collect()
         } else {
             lane.weighted(&parts, tiles, ring_of)

@@ -1,6 +1,6 @@
 //! A pyramid's levels as one map, so that a secret position can choose the level too.
 
-use crate::{Engine, Result, Secret, error::ensure};
+use crate::{Engine, Result, Secret, error::ensure, weights::Weights};
 use alloc::vec::Vec;
 use core::ops::Range;
 
@@ -55,16 +55,41 @@ impl<'a> Atlas<'a> {
     pub fn read(&self, cells: &[[usize; 2]], channels: Range<usize>) -> Secret {
         let mut values = Secret::zeros(self.levels[0].map.holder, &[cells.len(), channels.len()]);
         for (index, part) in values.parts.iter_mut().enumerate() {
-            for (target, cell) in part.chunks_exact_mut(channels.len()).zip(cells) {
-                for Level { map, origin, size } in &self.levels {
-                    let [x, y] = [0, 1].map(|axis| cell[axis].wrapping_sub(origin[axis]));
-                    if x < size[0] && y < size[1] {
-                        target
-                            .copy_from_slice(&map.parts[index][(y * size[0] + x) * self.channels..][channels.clone()]);
-                    }
+            for (target, &cell) in part.chunks_exact_mut(channels.len()).zip(cells) {
+                if let Some((map, first)) = self.find(cell) {
+                    target.copy_from_slice(&map.parts[index][first..][channels.clone()]);
                 }
             }
         }
         values
+    }
+
+    /// Some channels as the right-hand factor of a product along the long axis: `[long][channel][short]`.
+    pub fn pack(&self, channels: Range<usize>) -> Weights {
+        let axis = self.long_axis();
+        let (long, short) = (self.size[axis], self.size[1 - axis]);
+        Weights::matrix(self.levels[0].map.holder, long, channels.len() * short, |matrix| {
+            for (along, row) in matrix.chunks_mut(channels.len() * short).enumerate() {
+                for beside in 0..short {
+                    let Some((map, first)) = self.find(if axis == 0 { [along, beside] } else { [beside, along] })
+                    else {
+                        continue;
+                    };
+                    for part in Weights::summed_parts(map) {
+                        let sums = row[beside..].iter_mut().step_by(short);
+                        sums.zip(&part[first..][channels.clone()])
+                            .for_each(|(sum, value)| *sum = sum.wrapping_add(*value));
+                    }
+                }
+            }
+        })
+    }
+
+    /// The map that covers a cell, and the index of the cell's first channel in it.
+    fn find(&self, cell: [usize; 2]) -> Option<(&'a Secret, usize)> {
+        self.levels.iter().find_map(|Level { map, origin, size }| {
+            let [x, y] = [0, 1].map(|axis| cell[axis].wrapping_sub(origin[axis]));
+            (x < size[0] && y < size[1]).then(|| (*map, (y * size[0] + x) * self.channels))
+        })
     }
 }

@@ -3,7 +3,7 @@
 use super::{
     super::{
         layers::{Activation, PRODUCT_TILE, activate},
-        tiles::{each, fill, runs},
+        tiles::{each, fill, pair_holder, runs},
     },
     Sampling,
     atlas::Atlas,
@@ -16,6 +16,7 @@ use crate::{
     weights::Weights,
 };
 use alloc::vec::Vec;
+use core::ops::Range;
 use malod_kernels::{Geometry, Method};
 
 /// The most fraction bits of a weight. Each one widens a ReLU for every sample and row or column.
@@ -24,6 +25,9 @@ const WEIGHT_FRACTION: u32 = 12;
 /// Channels in one tile of the products. Checking a region's second product costs about as much as two more.
 const TILE_CHANNELS: usize = 32;
 
+/// Weights that are held at once, for as many regions as that allows.
+const MOST_WEIGHTS: usize = 1 << 21;
+
 /// `[n, bins, bins, channels]` averages.
 pub(super) fn sample(engine: &mut dyn Engine, atlas: &Atlas, regions: &Regions, sampling: Sampling) -> Result<Secret> {
     let Sampling { bins, samples, .. } = sampling;
@@ -31,15 +35,29 @@ pub(super) fn sample(engine: &mut dyn Engine, atlas: &Atlas, regions: &Regions, 
     let grid = regions.grid(engine, bins * samples, fraction)?;
     // A sample that does not count moves clear of the atlas, where all its weights are zero.
     let at = grid.at.plus(&grid.outside.times((atlas.size[atlas.long_axis()] as i64) << fraction))?;
-    let len = at.len() / 2;
-    let weights = weights(engine, &[at.pair_slice(0..len), at.pair_slice(len..2 * len)], atlas, samples, fraction)?;
+    let n = at.len() / (2 * bins * samples);
+    let blocks =
+        each(engine, ranges(atlas.channels, TILE_CHANNELS), |channels| (channels.clone(), atlas.pack(channels)))?;
 
     // Sums over a bin's samples, divided by as much of their number as is a power of two.
     let (twos, odd) = sampling.count();
     let bits = sampling.bits + odd.next_power_of_two().ilog2();
-    let sums = contract(engine, atlas, weights, bins, 2 * fraction + twos, bits + 1)?;
-    let sums =
-        activate(engine, &sums, Activation { bits, pool: None, relu: false, widening: Widening::whole(bits + 1) })?;
+    let contraction = Contraction { atlas, blocks, bins, shift: 2 * fraction + twos, ring: bits + 1 };
+    let mut sums = Secret::zeros(pair_holder(engine), &[n, bins, bins, atlas.channels]);
+    let turns = n.div_ceil((MOST_WEIGHTS / (bins * (atlas.size[0] + atlas.size[1]))).max(1));
+    for regions in ranges(n, n.div_ceil(turns.max(1))) {
+        let along = |axis: usize| {
+            at.pair_slice((axis * n + regions.start) * bins * samples..(axis * n + regions.end) * bins * samples)
+        };
+        let weights = weights(engine, &[0, 1].map(along), atlas, samples, fraction)?;
+        let pooled = contraction.run(engine, weights)?;
+        for (sums, pooled) in sums.parts.iter_mut().zip(&pooled.parts) {
+            contraction.reorder(pooled, &mut sums[regions.start * bins * bins * atlas.channels..][..pooled.len()]);
+        }
+    }
+    drop(contraction);
+    let widening = Widening::whole(bits + 1);
+    let sums = activate(engine, &sums, Activation { bits, pool: None, relu: false, widening })?;
     sampling.divide_by_odd(engine, sums)
 }
 
@@ -88,76 +106,63 @@ fn weights(
         .map(|(first, cells)| runs(&both, bins, cells, |bin| bin * (width + height) + first)))
 }
 
-/// Weighs the atlas along its long axis, which leaves the least to send, and then along the short one. The result is
-/// divided by 2^`shift`, in pair form in `ring`.
-fn contract(
-    engine: &mut dyn Engine,
-    atlas: &Atlas,
-    weights: [Secret; 2],
+/// Weighs the atlas along its long axis, which leaves the least to send, and then along the short one.
+struct Contraction<'a> {
+    atlas: &'a Atlas<'a>,
+    /// Its channels, packed block by block.
+    blocks: Vec<(Range<usize>, Weights)>,
     bins: usize,
+    /// The bits that are divided out of the result.
     shift: u32,
+    /// The ring of what is left.
     ring: u32,
-) -> Result<Secret> {
-    let (axis, channels) = (atlas.long_axis(), atlas.channels);
-    let (long, short, n) = (atlas.size[axis], atlas.size[1 - axis], weights[0].shape()[0] / bins);
-    let swap = |[a, b]: [usize; 2]| if axis == 0 { [a, b] } else { [b, a] };
-    let cells: Vec<_> = (0..long * short).map(|i| swap([i / short, i % short])).collect();
-    let blocks: Vec<_> = ranges(channels, TILE_CHANNELS).collect();
-    let maps = each(engine, blocks.iter().cloned(), |block| {
-        let width = block.len();
-        Weights::matrix(&transpose(&atlas.read(&cells, block), short, width), long, width * short)
-    })?;
-    let along = weights[axis].pair_slice(0..n * bins * long);
-    let across = each(engine, 0..n, |region| {
-        let weights = weights[1 - axis].slice(region * bins * short..(region + 1) * bins * short);
-        Weights::convolution(&weights, bins, 1, short, Method::Direct)
-    })?;
-    drop(weights);
-
-    let strips = n * bins * short * channels.min(TILE_CHANNELS);
-    let cuts = strips.div_ceil(PRODUCT_TILE).max(engine.lanes().div_ceil(blocks.len()));
-    let tiles = blocks.iter().zip(&maps).flat_map(|(block, map)| {
-        ranges(n, n.div_ceil(cuts))
-            .map(move |regions| ((regions.clone(), block.len(), map), regions.len() * bins * bins * block.len()))
-    });
-    let pooled =
-        fill(engine, along.holder(), &[channels * n * bins * bins], tiles, |engine, (regions, width, weights)| {
-            let (geometry, bands) = (Geometry::matrix(n * bins, long), regions.start * bins..regions.end * bins);
-            let strips = engine.convolve(
-                &along,
-                &[Tile { weights, geometry, bands, columns: 0..width * short }],
-                0,
-                ring + shift,
-            )?;
-            let (geometry, rows) = (Geometry::matrix(strips.len() / short, short), bins * width);
-            let tile = |(index, weights)| Tile {
-                weights,
-                geometry,
-                bands: index * rows..(index + 1) * rows,
-                columns: 0..bins,
-            };
-            engine.convolve(&strips, &across[regions].iter().enumerate().map(tile).collect::<Vec<_>>(), shift, ring)
-        })?;
-
-    // From [block][region][long bin][channel][short bin].
-    Ok(pooled.linear(&[n, bins, bins, channels], |pooled| {
-        let mut ordered = Vec::with_capacity(pooled.len());
-        for (pixel, block) in (0..n * bins * bins).flat_map(|pixel| blocks.iter().map(move |block| (pixel, block))) {
-            let [along, beside] = swap([pixel % bins, pixel / bins % bins]);
-            let first = (block.start * n * bins + (pixel / (bins * bins) * bins + along) * block.len()) * bins + beside;
-            ordered.extend(pooled[first..].iter().step_by(bins).take(block.len()));
-        }
-        ordered
-    }))
 }
 
-/// Transposes each of the matrices that `x` holds.
-fn transpose(x: &Secret, rows: usize, columns: usize) -> Secret {
-    x.linear(&[x.len()], |part| {
-        let mut transposed = Vec::with_capacity(part.len());
-        for matrix in part.chunks(rows * columns) {
-            (0..columns).for_each(|column| transposed.extend(matrix[column..].iter().step_by(columns)));
+impl Contraction<'_> {
+    /// Pair form, laid out as `[block][region][long bin][channel][short bin]`.
+    fn run(&self, engine: &mut dyn Engine, weights: [Secret; 2]) -> Result<Secret> {
+        let &Self { atlas, ref blocks, bins, shift, ring } = self;
+        let axis = atlas.long_axis();
+        let (long, short, n) = (atlas.size[axis], atlas.size[1 - axis], weights[0].shape()[0] / bins);
+        let along = weights[axis].pair_slice(0..n * bins * long);
+        let across = each(engine, 0..n, |region| {
+            let weights = weights[1 - axis].slice(region * bins * short..(region + 1) * bins * short);
+            Weights::convolution(&weights, bins, 1, short, Method::Direct)
+        })?;
+        drop(weights);
+
+        let strips = n * bins * short * atlas.channels.min(TILE_CHANNELS);
+        let cuts = strips.div_ceil(PRODUCT_TILE).max(engine.lanes().div_ceil(blocks.len()));
+        let tiles = blocks.iter().flat_map(|block| ranges(n, n.div_ceil(cuts)).map(move |regions| (block, regions)));
+        let tiles =
+            tiles.map(|(block, regions)| ((block, regions.clone()), regions.len() * bins * bins * block.0.len()));
+        let shape = [n * bins * bins * atlas.channels];
+        fill(engine, along.holder(), &shape, tiles, |engine, ((channels, weights), regions)| {
+            let (geometry, bands) = (Geometry::matrix(n * bins, long), regions.start * bins..regions.end * bins);
+            let tile = Tile { weights, geometry, bands, columns: 0..channels.len() * short };
+            let strips = engine.convolve(&along, &[tile], 0, ring + shift)?;
+            let geometry = Geometry::matrix(strips.len() / short, short);
+            let tiles = ranges(geometry.batch, bins * channels.len()).zip(&across[regions]);
+            let tiles: Vec<_> =
+                tiles.map(|(bands, weights)| Tile { weights, geometry, bands, columns: 0..bins }).collect();
+            engine.convolve(&strips, &tiles, shift, ring)
+        })
+    }
+
+    /// Lays what [`Self::run`] gave out as `[region][y][x][channel]`.
+    fn reorder(&self, pooled: &[u64], out: &mut [u64]) {
+        let (bins, channels) = (self.bins, self.atlas.channels);
+        let rows = pooled.len() / (bins * channels);
+        for (pixel, out) in out.chunks_mut(channels).enumerate() {
+            let place = [pixel % bins, pixel / bins % bins];
+            let (along, beside) = (place[self.atlas.long_axis()], place[1 - self.atlas.long_axis()]);
+            for (block, _) in &self.blocks {
+                let first = (block.start * rows + (pixel / (bins * bins) * bins + along) * block.len()) * bins + beside;
+                out[block.clone()]
+                    .iter_mut()
+                    .zip(pooled[first..].iter().step_by(bins))
+                    .for_each(|(to, &from)| *to = from);
+            }
         }
-        transposed
-    })
+    }
 }

@@ -59,8 +59,12 @@ impl MateRound<'_> {
         self.expect(offset, value.len(), width)
     }
 
-    /// Exchanges the messages, and gives back the `sums` if `check` finds no wrong bit. It can keep nothing else.
-    pub fn finish<R>(self, sums: Vec<Vec<R>>, check: impl Fn(&Keys, &mut Unchecked<R>) -> u64) -> Result<Vec<Vec<R>>> {
+    /// Exchanges the messages, and gives back the `sums` if `check` finds no wrong bit. It returns nothing else.
+    pub fn finish<R>(
+        self,
+        sums: Vec<Vec<R>>,
+        check: impl Fn(&Keys, &mut Unchecked<R>) -> u64 + Sync,
+    ) -> Result<Vec<Vec<R>>> {
         let Round { lane: &mut Lane { id, .. }, kind, expected, .. } = self.0;
         self.0.finish_and(|lane| {
             let mut unchecked = Unchecked { inbox: &lane.inbox, sums };
