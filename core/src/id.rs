@@ -23,6 +23,7 @@ impl ServerId {
     }
 
     /// 0 for servers 0 and 1, and 1 for the other two.
+    #[cfg(feature = "alloc")]
     pub(crate) fn pair(self) -> usize {
         self.index() / 2
     }
