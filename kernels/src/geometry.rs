@@ -16,7 +16,7 @@ impl Method {
     pub const fn extra_bits(self) -> u32 {
         match self {
             Self::Direct => 0,
-            Self::Winograd => 6,
+            Self::Winograd => 2,
         }
     }
 

@@ -1,7 +1,8 @@
-//! The transforms of Winograd's F(4x4, 3x3), after Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks".
+//! The transforms of Winograd's F(4x4, 3x3); see Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks".
 //!
-//! Scaled by 8, the filter's matrix divides only by three, which is exact in the ring. That leaves a factor of 8 for
-//! each axis in the result.
+//! The points are 0, 1, -1, 2, -1/2 and infinity. Modulo 2 each meets just one other, so twice the filter's matrix
+//! divides only by odd numbers, which is exact in the ring. That leaves a factor of 2 for each axis in the result,
+//! where the paper's points would leave 8.
 
 use crate::vector::{Vector, for_vectors};
 
@@ -9,6 +10,7 @@ use crate::vector::{Vector, for_vectors};
 pub const POSITIONS: usize = 36;
 
 const ONE_THIRD: u64 = 0xaaaa_aaaa_aaaa_aaab;
+const ONE_FIFTEENTH: u64 = 0xeeee_eeee_eeee_eeef;
 
 /// A linear map from `I` values to `O`, to be applied along both axes of a square.
 pub trait Transform<const I: usize, const O: usize> {
@@ -46,7 +48,7 @@ pub trait Transform<const I: usize, const O: usize> {
 
 /// The paper's B, transposed.
 pub struct Input;
-/// The paper's G, times 8.
+/// The paper's G, times 2.
 pub struct Weights;
 /// The paper's A, transposed.
 pub struct Output;
@@ -56,15 +58,15 @@ impl Transform<6, 6> for Input {
     unsafe fn line<V: Vector>([a, b, c, d, e, f]: [V; 6]) -> [V; 6] {
         // SAFETY: the caller vouches for the instructions.
         unsafe {
-            let (even, odd) = (e.sub(c), d.sub(b));
-            let (even4, odd4) = (e.sub(c.shl(2)), d.sub(b.shl(2)));
+            let (ca, db, ec, fd) = (c.sub(a), d.sub(b), e.sub(c), f.sub(d));
+            let (low, high) = (db.sub(c).shl(1).sub(c), ec.sub(d).shl(1).sub(d));
             [
-                a.sub(c).shl(2).add(even),
-                even4.add(odd4),
-                even4.sub(odd4),
-                even.add(odd.shl(1)),
-                even.sub(odd.shl(1)),
-                f.sub(d).sub(odd.shl(2)),
+                ec.sub(ca).sub(db).shl(1).sub(db),
+                high.add(low),
+                high.sub(low),
+                ec.shl(1).add(db),
+                ec.sub(db.shl(1)),
+                fd.sub(db).sub(ec).shl(1).sub(ec),
             ]
         }
     }
@@ -75,12 +77,15 @@ impl Transform<3, 6> for Weights {
     unsafe fn line<V: Vector>([a, b, c]: [V; 3]) -> [V; 6] {
         // SAFETY: the caller vouches for the instructions.
         unsafe {
-            let (zero, third) = (V::splat(0), V::splat(ONE_THIRD));
-            let a3 = V::end(V::mul_add(zero.begin(), a, third));
-            let b3 = V::end(V::mul_add(zero.begin(), b, third));
-            let c3 = V::end(V::mul_add(zero.begin(), c, third));
-            let (near, far) = (zero.sub(a3).sub(c3), a3.add(c3.shl(2)));
-            [a.shl(1), near.sub(b3).shl(2), near.add(b3).shl(2), far.add(b3.shl(1)), far.sub(b3.shl(1)), c.shl(3)]
+            let (zero, third, fifteenth) = (V::splat(0), V::splat(ONE_THIRD), V::splat(ONE_FIFTEENTH));
+            [
+                a,
+                V::end(V::mul_add(zero.begin(), zero.sub(a).sub(b).sub(c), third)),
+                V::end(V::mul_add(zero.begin(), a.sub(b).add(c), third)),
+                V::end(V::mul_add(zero.begin(), a.add(b.shl(1)).add(c.shl(2)), fifteenth)),
+                V::end(V::mul_add(zero.begin(), b.shl(1).sub(a.shl(2)).sub(c), fifteenth)),
+                c,
+            ]
         }
     }
 }
@@ -90,8 +95,13 @@ impl Transform<6, 4> for Output {
     unsafe fn line<V: Vector>([a, b, c, d, e, f]: [V; 6]) -> [V; 4] {
         // SAFETY: the caller vouches for the instructions.
         unsafe {
-            let (even1, odd1, even2, odd2) = (b.add(c), b.sub(c), d.add(e), d.sub(e));
-            [a.add(even1).add(even2), odd1.add(odd2.shl(1)), even1.add(even2.shl(2)), odd1.add(odd2.shl(3)).add(f)]
+            let (even, odd, low, high) = (b.add(c), b.sub(c), d.sub(e.shl(1)), d.shl(1).add(e));
+            [
+                a.add(even).add(d).add(e.shl(3)),
+                odd.add(low.shl(1)),
+                even.add(high.shl(1)),
+                odd.add(d.shl(3)).sub(e).add(f),
+            ]
         }
     }
 }

@@ -317,7 +317,7 @@ fn freivalds_catches_the_top_bit_of_narrow_layers() {
 fn false_sums_of_weights_abort_whatever_the_input() {
     for seed in 0..240 {
         let (layer, top) =
-            [((31, Method::Direct), 55), ((40, Method::Direct), 59), ((31, Method::Winograd), 58)][seed / 4 % 3];
+            [((31, Method::Direct), 55), ((40, Method::Direct), 59), ((31, Method::Winograd), 55)][seed / 4 % 3];
         let damage = flip(seed, 8, [0, top][seed / 12 % 2]);
         assert!(is_caught(&damaged_product(seed, layer, seed / 24 % 3 > 0, 1, damage)), "seed {seed}");
     }

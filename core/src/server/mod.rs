@@ -34,7 +34,7 @@ use rand_core::CryptoRng;
 use ring::{Shares, Terms};
 
 /// Changes whenever servers of two versions could no longer work together.
-const PROTOCOL: &[u8] = b"malod protocol 4";
+const PROTOCOL: &[u8] = b"malod protocol 5";
 
 /// What a server has sent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
