@@ -1,6 +1,6 @@
 //! The few steps that need talking. All else is written once, above them.
 
-use crate::{Distance, Holder, Result, Secret, weights::Weights};
+use crate::{Distance, Holder, Result, Secret, span::Span, weights::Weights};
 use alloc::{boxed::Box, vec::Vec};
 use core::ops::Range;
 use malod_kernels::Geometry;
@@ -30,7 +30,8 @@ impl dyn Engine + '_ {
 pub type Job<'a> = Box<dyn FnOnce(&mut dyn Engine) -> Result<()> + Send + 'a>;
 
 /// The steps that each engine implements in its own way. They work on one lane, on inputs of tile size, and trust
-/// their caller for shapes and holders. Results are flat.
+/// their caller for shapes and holders. Results are flat. A [`Span`] has its input in either form, and says which form
+/// its result takes.
 ///
 /// "Either form" is shares or pair form; "pair form" is the plain holder for the twin and the cost model. A value
 /// "in `ring`" is right modulo 2^ring only. A value "of `bits`" lies in [-2^(bits-1), 2^(bits-1)).
@@ -56,23 +57,20 @@ pub(crate) trait Primitives: Send {
     /// `batch` products of an m x k by a k x n matrix of shares, divided by 2^shift as in [`Self::multiply`].
     fn matmul(&mut self, x: &Secret, y: &Secret, batch_m_k_n: [usize; 4], shift: u32) -> Result<Secret>;
 
-    /// Either form, of 62 bits, divided by 2^shift (1 to 60). Servers round at random, the twin to the nearest.
-    fn truncate(&mut self, x: &Secret, shift: u32) -> Result<Secret>;
+    /// x, of 62 bits, divided by 2^shift (1 to 60). Servers round at random, the twin to the nearest.
+    fn truncate(&mut self, x: Span, shift: u32) -> Result<()>;
 
-    /// Exactly x mod 2^bits (1 to 63), whatever x is. Either form, in a ring of `bits` or more.
-    fn low_bits(&mut self, x: &Secret, bits: u32) -> Result<Secret>;
+    /// Exactly x mod 2^bits (1 to 63), whatever x is, in a ring of `bits` or more.
+    fn low_bits(&mut self, x: Span, bits: u32) -> Result<()>;
 
-    /// The integer 1 where x < 0, else 0. Either form, of `bits` (2 to 64).
-    fn is_negative(&mut self, x: &Secret, bits: u32) -> Result<Secret>;
+    /// The integer 1 where x < 0, else 0. x is of `bits` (2 to 64).
+    fn is_negative(&mut self, x: Span, bits: u32) -> Result<()>;
 
-    /// max(x, 0), exactly. Either form, of `bits`, in a `ring` at least as wide; gives pair form in `ring`.
-    fn relu(&mut self, x: &Secret, bits: u32, ring: u32) -> Result<Secret>;
+    /// max(x, 0), exactly, in another ring. x is of `bits`, in a ring at least as wide.
+    fn rectify(&mut self, x: Span, bits: u32, widening: Widening) -> Result<()>;
 
-    /// [`Self::relu`] of a flat range of `x`, then [`Self::widen`].
-    fn rectify(&mut self, x: &Secret, range: Range<usize>, bits: u32, widening: Widening) -> Result<Secret>;
-
-    /// Moves either form to another ring. If that is wider, x must lie in [0, 2^(from-1)).
-    fn widen(&mut self, x: &Secret, widening: Widening) -> Result<Secret>;
+    /// Moves x to another ring. If that is wider, x must be of `from` - 1 bits.
+    fn widen(&mut self, x: Span, widening: Widening) -> Result<()>;
 
     /// Tiles of convolutions of `x`, one after another, each laid out as `[pixel][column]` and divided by
     /// 2^(shift + the method's extra bits). It gives pair form in `ring`, from either form and weights in a ring
@@ -126,14 +124,12 @@ impl Tile<'_> {
 pub struct Widening {
     pub from: u32,
     pub ring: u32,
-    /// Whether the result must be shares. Pair form is cheaper.
-    pub shares: bool,
 }
 
 impl Widening {
-    /// To shares in all 64 bits.
+    /// To all 64 bits.
     pub const fn whole(from: u32) -> Self {
-        Self { from, ring: 64, shares: true }
+        Self { from, ring: 64 }
     }
 }
 

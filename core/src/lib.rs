@@ -36,6 +36,7 @@ mod secret;
 #[cfg(feature = "alloc")]
 mod server;
 #[cfg(feature = "alloc")]
+mod span;
 mod tiling;
 #[cfg(feature = "alloc")]
 pub mod twin;

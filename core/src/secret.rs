@@ -10,7 +10,7 @@ use malod_kernels::{map, update};
 pub enum Holder {
     /// Three of the four shares, in the order of [`ServerId::peers`].
     Server(ServerId),
-    /// Pair form, z = A + B: servers 0 and 1 hold A, servers 2 and 3 hold B. It occurs only inside layers.
+    /// Pair form, z = A + B: servers 0 and 1 hold A, servers 2 and 3 hold B. It occurs only inside operations and plans.
     Pair(ServerId),
     /// The twin's: the values themselves.
     Twin,
@@ -178,15 +178,6 @@ impl Secret {
             update(part, [], move |value, []: [u64; 0]| (value.wrapping_add(carry) as i64 >> shift) as u64);
         }
         self
-    }
-
-    /// Pair form plus either form of the same length.
-    pub(crate) fn plus_either(mut self, other: &Self) -> Result<Self> {
-        match (&mut self.parts[..], &other.parts[..]) {
-            ([sums], [_, a, b]) => update(sums, [&a[..], b], |sum, [a, b]| sum.wrapping_add(a).wrapping_add(b)),
-            _ => return self.reshape(&other.shape)?.plus(other),
-        }
-        Ok(self)
     }
 
     pub(crate) fn expect_holder(&self, holder: Holder) -> Result<()> {

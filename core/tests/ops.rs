@@ -168,6 +168,18 @@ fn signs_and_relu_are_exact_at_every_width() {
 }
 
 #[test]
+fn relu_in_place_is_exact_across_tiles() {
+    for len in [0, 1, 600_001] {
+        let x = uniform(2, len, 32);
+        let results = run_on(&x, |engine, x| {
+            let mut x = x.clone();
+            ops::relu_in_place(engine, &mut x, 32).map(|()| x)
+        });
+        assert_exact(results, x.iter().map(|&x| x.max(0)));
+    }
+}
+
+#[test]
 fn low_bits_are_exact_for_any_value() {
     let x = edges(64);
     for bits in [1, 2, 8, 16, 31, 32, 33, 63] {

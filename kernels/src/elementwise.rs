@@ -29,22 +29,18 @@ pub fn extend<T: Copy, U, const N: usize>(out: &mut Vec<U>, inputs: [&[T]; N], f
     unsafe { out.set_len(out.len() + len) };
 }
 
-/// [`map`] across two slices of different types.
+/// Sets each element of `out` to `f` of the matching elements of two slices of different types.
 #[inline]
-pub fn zip<A: Copy, B: Copy, U>(first: &[A], second: &[B], f: impl Fn(A, B) -> U) -> Vec<U> {
-    assert_eq!(first.len(), second.len(), "slices differ in length");
-    let mut out = Vec::with_capacity(first.len());
+pub fn zip<A: Copy, B: Copy, U>(out: &mut [U], first: &[A], second: &[B], f: impl Fn(A, B) -> U) {
+    assert!(first.len() == out.len() && second.len() == out.len(), "slices differ in length");
     vectorised(
         #[inline(always)]
-        || {
-            for ((slot, &a), &b) in out.spare_capacity_mut().iter_mut().zip(first).zip(second) {
-                slot.write(f(a, b));
+        move || {
+            for ((slot, &a), &b) in out.iter_mut().zip(first).zip(second) {
+                *slot = f(a, b);
             }
         },
     );
-    // SAFETY: each of these elements was just written.
-    unsafe { out.set_len(first.len()) };
-    out
 }
 
 /// Replaces each element of `out` by `f` of it and of the matching inputs.

@@ -189,7 +189,11 @@ fn elementwise_loops_match() {
         let (a, b) = (words(rng, len), words(rng, len));
         let expected: Vec<_> = a.iter().zip(&b).map(|(a, b)| a.wrapping_sub(*b)).collect();
         check(len, expected.clone(), || map([&a, &b], |[a, b]| a.wrapping_sub(b)));
-        check(len, expected.clone(), || zip(&a, &b, u64::wrapping_sub));
+        check(len, expected.clone(), || {
+            let mut out = vec![1; len];
+            zip(&mut out, &a, &b, u64::wrapping_sub);
+            out
+        });
         check(len, [&b[..], &expected].concat(), || {
             let mut out = b.clone();
             extend(&mut out, [&a, &b], |[a, b]| a.wrapping_sub(b));

@@ -9,6 +9,7 @@ use crate::{
         top_k::select,
         weighted::{Check, computed_in, sums_for},
     },
+    span::Span,
     tiling::{split, split_bits},
 };
 use alloc::{vec, vec::Vec};
@@ -51,10 +52,10 @@ impl Cost {
     }
 
     /// Runs `protocol` on a tile of `len` values.
-    fn tile(&mut self, len: usize, protocol: impl FnOnce(&mut Lane, usize)) -> Result<Secret> {
+    fn tile(&mut self, len: usize, protocol: impl FnOnce(&mut Lane, usize)) -> Result<()> {
         protocol(&mut self.lane, len);
         self.hold(COPIES * len);
-        Ok(Secret::zeros(Holder::Nobody, &[len]))
+        Ok(())
     }
 
     fn fork<J>(
@@ -75,7 +76,7 @@ impl Cost {
     }
 
     fn across(&mut self, tiles: impl Iterator<Item = Range<usize>>, protocol: impl Fn(&mut Lane, usize)) -> Result<()> {
-        self.fork(tiles, 1, |cost, tile| cost.tile(tile.len(), &protocol).map(drop))
+        self.fork(tiles, 1, |cost, tile| cost.tile(tile.len(), &protocol))
     }
 }
 
@@ -108,32 +109,29 @@ impl Primitives for Cost {
         let [batch, m, _, n] = sizes;
         self.lane.spent.multiply_adds += 3 * sizes.iter().map(|&size| size as u64).product::<u64>();
         self.hold(5 * (x.len() + y.len()));
-        self.tile(batch * m * n, |lane, len| lane.finish_product(len, shift))
+        self.tile(batch * m * n, |lane, len| lane.finish_product(len, shift))?;
+        Ok(Secret::zeros(Holder::Nobody, &[batch * m * n]))
     }
 
-    fn truncate(&mut self, x: &Secret, shift: u32) -> Result<Secret> {
+    fn truncate(&mut self, x: Span, shift: u32) -> Result<()> {
         self.widen(x, Widening::whole(64 - shift))
     }
 
-    fn low_bits(&mut self, x: &Secret, bits: u32) -> Result<Secret> {
-        self.tile(x.len(), |lane, len| lane.low_bits(len, bits))
+    fn low_bits(&mut self, x: Span, bits: u32) -> Result<()> {
+        self.tile(x.len(), |lane, len| lane.low_bits(len, bits, x.shares))
     }
 
-    fn is_negative(&mut self, x: &Secret, bits: u32) -> Result<Secret> {
+    fn is_negative(&mut self, x: Span, bits: u32) -> Result<()> {
         self.lane.negative(x.len(), bits);
-        self.tile(x.len(), Lane::integers)
+        self.tile(x.len(), |lane, len| lane.integers(len, x.shares))
     }
 
-    fn relu(&mut self, x: &Secret, bits: u32, ring: u32) -> Result<Secret> {
-        self.tile(x.len(), |lane, len| lane.relu(len, bits, ring))
+    fn rectify(&mut self, x: Span, bits: u32, widening: Widening) -> Result<()> {
+        self.tile(x.len(), |lane, len| lane.rectify(len, bits, widening, x.shares))
     }
 
-    fn rectify(&mut self, _: &Secret, range: Range<usize>, bits: u32, widening: Widening) -> Result<Secret> {
-        self.tile(range.len(), |lane, len| lane.rectify(len, bits, widening))
-    }
-
-    fn widen(&mut self, x: &Secret, widening: Widening) -> Result<Secret> {
-        self.tile(x.len(), |lane, len| lane.widen(len, widening))
+    fn widen(&mut self, x: Span, widening: Widening) -> Result<()> {
+        self.tile(x.len(), |lane, len| lane.widen(len, widening, x.shares))
     }
 
     fn convolve(&mut self, _: &Secret, tiles: &[Tile], shift: u32, ring: u32) -> Result<Secret> {
@@ -165,7 +163,7 @@ impl Primitives for Cost {
     fn top_k(&mut self, table: &Secret, groups: &[Group], bits: u32) -> Result<Secret> {
         let columns: usize = groups.iter().map(|group| group.len).sum();
         let index_bits = groups.iter().map(|group| group.len.next_power_of_two().ilog2()).max().unwrap_or(0);
-        self.across(split(self.lanes, columns, 1), |lane, len| lane.low_bits(len, bits))?;
+        self.across(split(self.lanes, columns, 1), |lane, len| lane.low_bits(len, bits, true))?;
         let rows = table.len().checked_div(columns).unwrap_or(0);
         let tiles = split(self.lanes, rows + 1, columns).map(|rows| rows.start * columns..rows.end * columns);
         self.across(tiles, Lane::shuffle)?;

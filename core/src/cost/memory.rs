@@ -29,22 +29,18 @@ pub fn loading(manifest: &Manifest) -> u64 {
 pub fn values(plan: &Plan, stage: Stage) -> u64 {
     // A camera's frame, as it came and lifted, may be larger than any map.
     let frame =
-        if stage == Stage::Input && plan.job.frame.is_some() { 2 * SHARES * plan.job.pixels() as u64 } else { 0 };
+        if stage == Stage::Input && plan.job.frame.is_some() { (SHARES + PAIR) * plan.job.pixels() as u64 } else { 0 };
     let (steps, mut each, mut peak) = (plan.steps(), Vec::new(), 0);
     for (index, step) in steps.iter().enumerate() {
         each.push(match step.op {
             Op::Convolve(..) | Op::Score { .. } => PAIR,
             Op::Resize | Op::Subsample | Op::Stack => each[step.inputs[0]],
-            Op::Activate { .. } if !step.shares => PAIR,
+            Op::Normalise | Op::Activate { .. } if !step.shares => PAIR,
             _ => SHARES,
         });
         let size = |index: usize| each[index] * steps[index].shape.iter().product::<usize>() as u64;
-        // Some steps hold whole copies of their result while they work.
-        let copies = match step.op {
-            Op::Normalise => 3,
-            Op::Convolve(..) => step.inputs.len() as u64,
-            _ => 1,
-        };
+        // The pixels are held as they came and as they are lifted.
+        let copies = if matches!(step.op, Op::Normalise) { 5 } else { 1 };
         // RoIAlign packs an atlas, half as large again as its first map, and each lane may be packing a part of it.
         let packed = match step.op {
             Op::RoiAlign(_) if !plan.job.reveal_regions => 2 * size(step.inputs[1]) / SHARES * PAIR,

@@ -7,7 +7,7 @@ use crate::{
     server::{
         greedy::{BLOCK, JOINS, PATTERNS, STRETCH},
         keys::{DIGEST, HASH},
-        ring::narrowest,
+        ring::{Ring, narrowest},
         summed::parts,
         trade::{Adder, PAIR, PRODUCT, STRADDLING, sums_terms},
         weighted::Check,
@@ -83,67 +83,60 @@ impl Lane {
             return self.pass(PRODUCT, len, 8);
         }
         self.pair_up(len, 8);
-        self.widen(len, Widening::whole(64 - shift));
+        self.widen(len, Widening::whole(64 - shift), true);
     }
 
     pub fn weighted(&mut self, tiles: &[(&Tile, Check)]) {
         let bytes = tiles.iter().map(|&(tile, Check { sent, computed, sums, decoys })| {
             let each = tile.patch_outputs() + 2 * sums * tile.geometry.pixels_per_patch();
-            let patches = tile.patches(&tile.bands) * wire(sent) + decoys * wire(computed);
-            patches as u64 * each as u64 + (tile.geometry.patch_len() * sums * wire(computed)) as u64
+            let patches = tile.patches(&tile.bands) * u64::wire(sent) + decoys * u64::wire(computed);
+            patches as u64 * each as u64 + (tile.geometry.patch_len() * sums * u64::wire(computed)) as u64
         });
         self.round(4 * bytes.sum::<u64>());
     }
 
     pub fn publicly_weighted(&mut self, len: usize, computed: u32) {
-        self.round(2 * len as u64 * wire(computed) as u64);
+        self.round(2 * len as u64 * u64::wire(computed) as u64);
     }
 
-    pub fn relu(&mut self, len: usize, bits: u32, ring: u32) {
+    pub fn rectify(&mut self, len: usize, bits: u32, widening @ Widening { from, ring }: Widening, shares: bool) {
         self.negative(len, bits);
-        self.times_bit(len, narrowest(ring), 3);
-    }
-
-    pub fn rectify(&mut self, len: usize, bits: u32, widening @ Widening { from, ring, shares }: Widening) {
-        if !self.distance.selects_wide(len) {
-            self.relu(len, bits, from);
-            return self.widen(len, widening);
+        if !self.distance.selects_wide(len, shares || from < ring) {
+            self.times_bit(len, narrowest(from), 3);
+            return self.widen(len, widening, shares);
         }
-        self.negative(len, bits);
         let tops = if from < ring { jmps(2 * PAIR, len, narrowest(ring - from)) } else { 0 };
-        self.round(tops + jmps(2 * PAIR, len, wire(ring)));
-        if shares { self.pass(PRODUCT, len, wire(ring)) } else { self.pair_up(len, wire(ring)) }
+        self.round(tops + jmps(2 * PAIR, len, u64::wire(ring)));
+        if shares { self.pass(PRODUCT, len, u64::wire(ring)) } else { self.pair_up(len, u64::wire(ring)) }
     }
 
-    pub fn widen(&mut self, len: usize, Widening { from, ring, shares }: Widening) {
-        match (from < ring, shares) {
-            (true, true) => self.carry_into_shares(len, ring - from, ring),
-            (true, false) => self.carry_into_pair(len, ring - from),
-            (false, true) => self.pass(PAIR, len, wire(ring)),
-            (false, false) => {}
-        }
+    pub fn widen(&mut self, len: usize, Widening { from, ring }: Widening, shares: bool) {
+        if from < ring { self.settle(len, ring - from, ring, shares) } else { self.store(len, ring, shares) }
     }
 
-    pub fn low_bits(&mut self, len: usize, bits: u32) {
+    pub fn low_bits(&mut self, len: usize, bits: u32, shares: bool) {
         self.carry(len, bits as usize);
-        self.carry_into_shares(len, 63 - bits, 64);
+        self.settle(len, 63 - bits, 64, shares);
     }
 
-    pub fn integers(&mut self, len: usize) {
-        self.carry_into_shares(len, 63, 64);
+    pub fn integers(&mut self, len: usize, shares: bool) {
+        self.settle(len, 63, 64, shares);
     }
 
-    fn carry_into_shares(&mut self, len: usize, product_ring: u32, ring: u32) {
-        if self.distance.goes_by_pair_form(len * narrowest(product_ring)) {
-            self.carry_into_pair(len, product_ring);
-            return self.pass(PAIR, len, wire(ring));
+    fn settle(&mut self, len: usize, product_ring: u32, ring: u32, shares: bool) {
+        let width = narrowest(product_ring);
+        if !shares || self.distance.goes_by_pair_form(len * width) {
+            self.times_bit(len, width, 1);
+            return self.store(len, ring, shares);
         }
-        self.pass(PAIR, len, narrowest(product_ring));
-        self.round(jmps(STRADDLING, len, narrowest(product_ring)) + jmps(PAIR, len, wire(ring)));
+        self.pass(PAIR, len, width);
+        self.round(jmps(STRADDLING, len, width) + jmps(PAIR, len, u64::wire(ring)));
     }
 
-    fn carry_into_pair(&mut self, len: usize, product_ring: u32) {
-        self.times_bit(len, narrowest(product_ring), 1);
+    fn store(&mut self, len: usize, ring: u32, shares: bool) {
+        if shares {
+            self.pass(PAIR, len, u64::wire(ring));
+        }
     }
 
     pub fn negative(&mut self, len: usize, bits: u32) {
@@ -172,15 +165,11 @@ impl Lane {
                 self.pair_up(entry, 8);
             }
         }
-        self.integers(groups.iter().sum());
+        self.integers(groups.iter().sum(), true);
         PATTERNS * boxes.min(STRETCH).div_ceil(BLOCK) * count * words
     }
 }
 
 fn jmps(count: usize, len: usize, width: usize) -> u64 {
     if len == 0 { 0 } else { count as u64 * (len as u64 * width as u64 + DIGEST as u64) }
-}
-
-fn wire(ring: u32) -> usize {
-    ring.div_ceil(8) as usize
 }

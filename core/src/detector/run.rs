@@ -10,10 +10,11 @@ use crate::{
     ops::{
         self, attention,
         layers::{Activation, Pool, activate, narrow_ring, product},
+        tiles::rewrite,
     },
     twin::Twin,
 };
-use alloc::{format, vec, vec::Vec};
+use alloc::{borrow::Cow, format, vec, vec::Vec};
 use core::mem;
 
 /// ResNet's only pooling.
@@ -55,20 +56,23 @@ impl<'a> Run<'a> {
     pub fn stage(&mut self, engine: &mut dyn Engine, stage: Stage, observe: &mut dyn FnMut(Event)) -> Result<()> {
         let (plan, nothing) = (self.plan, Secret::zeros(self.pixels.holder(), &[0]));
         for step in plan.steps[self.values.len()..].iter().take_while(|step| step.stage == stage) {
-            let pixels = matches!(step.op, Op::Normalise).then(|| mem::replace(&mut self.pixels, nothing.clone()));
-            let inputs: Vec<&Secret> = step.inputs.iter().map(|&input| &self.values[input]).chain(&pixels).collect();
-            let result = plan.apply(engine, self.model, step, &inputs).map_err(|error| plan.locate(error, step))?;
+            let later = &plan.steps[self.values.len() + 1..];
+            let is_spent = |input: &usize| !later.iter().any(|later| later.inputs.contains(input));
+            // A step may overwrite its last input, if nothing else reads that.
+            let (kept, owned) = match step.inputs.split_last() {
+                Some((last, kept)) if is_spent(last) && !kept.contains(last) => (kept, Some(&mut self.values[*last])),
+                _ => (&step.inputs[..], matches!(step.op, Op::Normalise).then_some(&mut self.pixels)),
+            };
+            let owned = owned.map(|value| Cow::Owned(mem::replace(value, nothing.clone())));
+            let inputs = kept.iter().map(|&input| Cow::Borrowed(&self.values[input])).chain(owned).collect();
+            let result = plan.apply(engine, self.model, step, inputs).map_err(|error| plan.locate(error, step))?;
             if let Ok(value) = Twin::values(&result) {
                 let layer = plan.layer_of(step);
                 layer.map_or(Ok(()), |layer| check_width(layer, value))?;
                 observe(Event::Value { step, layer, value });
             }
             self.values.push(result.reshape(&step.shape)?);
-            for input in &step.inputs {
-                if !plan.steps[self.values.len()..].iter().any(|later| later.inputs.contains(input)) {
-                    self.values[*input] = nothing.clone();
-                }
-            }
+            step.inputs.iter().filter(|input| is_spent(input)).for_each(|&input| self.values[input] = nothing.clone());
         }
         Ok(())
     }
@@ -112,49 +116,56 @@ impl Plan {
         Ok(peaks)
     }
 
-    fn apply(&self, engine: &mut dyn Engine, model: &Model, step: &Step, inputs: &[&Secret]) -> Result<Secret> {
-        let (shape, ring, nothing) = (&step.shape, step.ring, Secret::zeros(engine.holder(), &[0]));
-        let x = inputs.first().copied().unwrap_or(&nothing);
+    fn apply(
+        &self,
+        engine: &mut dyn Engine,
+        model: &Model,
+        step: &Step,
+        mut inputs: Vec<Cow<Secret>>,
+    ) -> Result<Secret> {
+        let (shape, ring) = (&step.shape, step.ring);
+        let x = || &*inputs[0];
         match step.op {
-            Op::Normalise => self.normalise(engine, x, shape),
+            Op::Normalise => self.normalise(engine, inputs.remove(0), step),
             Op::Convolve(layer, geometry) => {
-                let (weights, bias) = &model.layers[layer];
-                let sums = product(engine, x, geometry, weights, bias, ring)?.reshape(shape)?;
-                inputs[1..].iter().try_fold(sums, |sums, more| sums.plus_either(more))
+                let ((weights, bias), residual) = (&model.layers[layer], inputs.split_off(1).pop());
+                product(engine, &inputs[0], geometry, (weights, bias), residual, ring)
             }
             Op::Activate { bits, pool, relu } => {
-                let from = narrow_ring(bits).min(self.steps[step.inputs[0]].ring);
-                let widening = Widening { from, ring, shares: step.shares };
-                activate(engine, x, Activation { bits, pool: pool.then_some(POOL), relu, widening })
+                let widening = Widening { from: narrow_ring(bits).min(self.steps[step.inputs[0]].ring), ring };
+                let activation = Activation { bits, pool: pool.then_some(POOL), relu, widening, shares: step.shares };
+                activate(engine, inputs.remove(0), activation)
             }
-            Op::Resize => ops::nearest(x, shape[0], shape[1]),
-            Op::Subsample => x.gather(shape, |index| {
+            Op::Resize => ops::nearest(x(), shape[0], shape[1]),
+            Op::Subsample => x().gather(shape, |index| {
                 let (cell, channel) = (index / shape[2], index % shape[2]);
-                2 * (cell / shape[1] * x.shape()[1] + cell % shape[1]) * shape[2] + channel
+                2 * (cell / shape[1] * x().shape()[1] + cell % shape[1]) * shape[2] + channel
             }),
-            Op::Stack => Secret::concat(inputs),
-            Op::Propose { ref anchors, bits } => self.propose(engine, [x, inputs[1]], anchors, bits),
-            Op::Filter { ref groups, bits } => self.filter(engine, x, groups, shape[1], bits),
+            Op::Stack => Secret::concat(&borrowed(&inputs)),
+            Op::Propose { ref anchors, bits } => self.propose(engine, [x(), &inputs[1]], anchors, bits),
+            Op::Filter { ref groups, bits } => self.filter(engine, x(), groups, shape[1], bits),
             Op::RoiAlign(ref pooling) => {
                 let roi_align = if self.job.reveal_regions { ops::roi_align_revealing } else { ops::roi_align };
-                roi_align(engine, &inputs[1..], &table::rows(x, 0..4)?, pooling)
+                roi_align(engine, &borrowed(&inputs[1..]), &table::rows(x(), 0..4)?, pooling)
             }
             Op::Constant(constant) => Ok(constant.tensor(engine.holder(), shape)),
-            Op::Add => x.clone().plus(inputs[1]),
-            Op::LayerNorm { bits } => ops::layer_norm(engine, x, detr::EPSILON, bits),
-            Op::Score { layer } => attention::score(engine, x, inputs[1], shape[0], self.manifest.layers[layer].bits),
-            Op::Attend { bits } => attention::attend(engine, x, inputs[1], bits),
-            Op::Answer => self.answer(engine, x, inputs[1]),
-            Op::Detect { candidates } => self.detections(engine, [x, inputs[1], inputs[2]], candidates),
+            Op::Add => x().clone().plus(&inputs[1]),
+            Op::LayerNorm { bits } => ops::layer_norm(engine, x(), detr::EPSILON, bits),
+            Op::Score { layer } => {
+                attention::score(engine, x(), &inputs[1], shape[0], self.manifest.layers[layer].bits)
+            }
+            Op::Attend { bits } => attention::attend(engine, x(), &inputs[1], bits),
+            Op::Answer => self.answer(engine, x(), &inputs[1]),
+            Op::Detect { candidates } => self.detections(engine, [x(), &inputs[1], &inputs[2]], candidates),
         }
     }
 
     /// (pixel / white - mean) / std, in the top left corner of a map of zeros.
-    fn normalise(&self, engine: &mut dyn Engine, pixels: &Secret, shape: &[usize]) -> Result<Secret> {
+    fn normalise(&self, engine: &mut dyn Engine, pixels: Cow<Secret>, step: &Step) -> Result<Secret> {
         /// Fraction bits of the bilinear weights along each axis.
         const WEIGHT_BITS: u32 = 12;
-        let bits = 8 * self.job.pixel_bytes() as u32;
-        let mut lifted = ops::low_bits(engine, pixels, bits)?;
+        let (shape, bits) = (&step.shape, 8 * self.job.pixel_bytes() as u32);
+        let mut lifted = rewrite(engine, pixels, false, |engine, x| engine.low_bits(x, bits))?;
         // `guard` is the extra fraction bits of the public factors.
         let (mut white, mut guard) = ((1u64 << bits) - 1, 24);
         if let Some([rows, columns]) = self.job.frame {
@@ -169,7 +180,8 @@ impl Plan {
         let factors = std.map(|std| encode(1.0 / (white as f64 * std)));
         let addends = [0, 1, 2].map(|colour| encode(-mean[colour] / std[colour]));
         let scaled = lifted.times_public(|index| factors[index % 3]).add_public(|index| addends[index % 3]);
-        Ok(ops::truncate(engine, &scaled, guard)?.linear(shape, |part| {
+        let normal = rewrite(engine, Cow::Owned(scaled), step.shares, |engine, x| engine.truncate(x, guard))?;
+        Ok(normal.linear(shape, |part| {
             let mut padded = vec![0; shape.iter().product()];
             for (padded, row) in padded.chunks_mut(3 * shape[1]).zip(part.chunks(3 * self.job.width)) {
                 padded[..row.len()].copy_from_slice(row);
@@ -190,6 +202,10 @@ impl Plan {
         }
         error
     }
+}
+
+fn borrowed<'a>(inputs: &'a [Cow<Secret>]) -> Vec<&'a Secret> {
+    inputs.iter().map(Cow::as_ref).collect()
 }
 
 fn peak(values: &[u64]) -> u64 {

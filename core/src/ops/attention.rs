@@ -8,7 +8,7 @@
 use super::basic::{check_operands, check_within, multiply, truncate};
 use super::layers::{MAX_BITS, narrow_ring, product};
 use super::maths::{NEWTON_FRACTION, invert, row_maxima};
-use super::tiles::{fill, pair_holder, runs};
+use super::tiles::{fill, holder_of, ramp, rewrite_tile, runs};
 use crate::{
     Engine, Result, Secret,
     engine::Widening,
@@ -77,11 +77,11 @@ pub(crate) fn score(
 ) -> Result<Secret> {
     let width = keys.shape()[keys.shape().len() - 1];
     let (m, n, depth) = (queries.len() / width, keys.len() / width, width / heads);
-    let (holder, bias) = (pair_holder(engine), Secret::zeros(keys.holder(), &[n]));
+    let (holder, bias) = (holder_of(engine, false), Secret::zeros(keys.holder(), &[n]));
     fill(engine, holder, &[heads, m, n], (0..heads).map(|head| (head, m * n)), |engine, head| {
         let own = |x, count| runs(x, count, depth, |row| row * width + head * depth);
         let keys = Weights::convolution(&own(keys, n), n, 1, depth, super::Method::Direct);
-        product(engine, &own(queries, m), Geometry::matrix(m, depth), &keys, &bias, score_ring(bits))
+        product(engine, &own(queries, m), Geometry::matrix(m, depth), (&keys, &bias), None, score_ring(bits))
     })
 }
 
@@ -135,14 +135,14 @@ fn score_ring(bits: u32) -> u32 {
 fn weigh(engine: &mut dyn Engine, scores: Secret, n: usize, bits: u32) -> Result<Secret> {
     let (ring, gap_bits, low) = (score_ring(bits), bits + 2, encode(LOWEST_GAP));
     let peaks = row_maxima(scores.clone().coarsen(COARSE_SHIFT), n, |gaps| {
-        engine.relu(gaps, gap_bits - COARSE_SHIFT, ring - COARSE_SHIFT)?.reshape(gaps.shape())
+        ramp(engine, gaps, gap_bits - COARSE_SHIFT, ring - COARSE_SHIFT)
     })?;
     let floors = peaks.times(1 << COARSE_SHIFT).add_public(|_| low);
     let floors = floors.gather(scores.shape(), |index| index / n)?;
     // The domain's span of 16 alone takes 22 bits.
     let (gaps, gap_bits) = (scores.minus(&floors)?, gap_bits.max(FRACTION + 6));
-    let gaps = engine.rectify(&gaps, 0..gaps.len(), gap_bits, Widening::whole(ring))?.add_public(|_| low);
-    exp_by_squaring(engine, gaps)
+    let gaps = rewrite_tile(engine, &gaps, true, |engine, x| engine.rectify(x, gap_bits, Widening::whole(ring)))?;
+    exp_by_squaring(engine, gaps.add_public(|_| low))
 }
 
 /// Weights e^x, to within 2^-16, for x from [`LOWEST_GAP`] to 1/2: Taylor's series of degree 4 at y = x / 16, squared

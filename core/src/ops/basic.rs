@@ -1,8 +1,8 @@
 //! Products and comparisons.
 
-use super::tiles::{elementwise, fill};
-use crate::{Engine, Error, Result, Secret, engine::Widening, error::ensure, tiling::split};
-use alloc::format;
+use super::tiles::{elementwise, fill, overwrite, rewrite, rewrite_tile};
+use crate::{Engine, Error, Result, Secret, engine::Widening, error::ensure, span::Span, tiling::split};
+use alloc::{borrow::Cow, format};
 use core::ops::{Range, RangeInclusive};
 
 /// Element-wise products, divided by 2^`shift`: 16 for fixed point, 0 for integers.
@@ -58,7 +58,7 @@ pub fn truncate(engine: &mut dyn Engine, x: &Secret, shift: u32) -> Result<Secre
     if shift == 0 {
         return Ok(x.clone());
     }
-    elementwise(engine, x.shape(), |engine, range| engine.truncate(&x.pair_slice(range), shift))
+    rewrite(engine, Cow::Borrowed(x), true, |engine, x| engine.truncate(x, shift))
 }
 
 /// Every value modulo 2^`bits`, as a number from 0 up. It also lifts values that were shared in a ring of `bits`.
@@ -70,7 +70,7 @@ pub fn truncate(engine: &mut dyn Engine, x: &Secret, shift: u32) -> Result<Secre
 pub fn low_bits(engine: &mut dyn Engine, x: &Secret, bits: u32) -> Result<Secret> {
     check_operands(engine, &[x])?;
     check_within("the width", bits, 1..=63)?;
-    elementwise(engine, x.shape(), |engine, range| engine.low_bits(&x.pair_slice(range), bits))
+    rewrite(engine, Cow::Borrowed(x), true, |engine, x| engine.low_bits(x, bits))
 }
 
 /// The integer 1 (not the fixed-point one) where `x` is negative, else 0.
@@ -82,7 +82,7 @@ pub fn low_bits(engine: &mut dyn Engine, x: &Secret, bits: u32) -> Result<Secret
 pub fn is_negative(engine: &mut dyn Engine, x: &Secret, bits: u32) -> Result<Secret> {
     check_operands(engine, &[x])?;
     check_within("the width", bits, 2..=64)?;
-    elementwise(engine, x.shape(), |engine, range| engine.is_negative(&x.pair_slice(range), bits))
+    rewrite(engine, Cow::Borrowed(x), true, |engine, x| engine.is_negative(x, bits))
 }
 
 /// max(x, 0).
@@ -95,11 +95,20 @@ pub fn is_negative(engine: &mut dyn Engine, x: &Secret, bits: u32) -> Result<Sec
 pub fn relu(engine: &mut dyn Engine, x: &Secret, bits: u32) -> Result<Secret> {
     check_operands(engine, &[x])?;
     check_within("the width", bits, 2..=64)?;
-    elementwise(engine, x.shape(), |engine, range| {
-        // Selecting in half the bits saves more traffic than widening costs, but takes more rounds.
-        let from = if bits <= 32 && !engine.distance().selects_wide(range.len()) { 32 } else { 64 };
-        engine.rectify(x, range, bits, Widening::whole(from))
-    })
+    rewrite(engine, Cow::Borrowed(x), true, |engine, x| rectify(engine, x, bits))
+}
+
+/// [`relu`] that overwrites `x`, and so needs no memory for its result. After an abort or an overflow, `x` is of no use.
+pub fn relu_in_place(engine: &mut dyn Engine, x: &mut Secret, bits: u32) -> Result<()> {
+    check_operands(engine, &[x])?;
+    check_within("the width", bits, 2..=64)?;
+    overwrite(engine, x, None, true, |engine, x| rectify(engine, x, bits))
+}
+
+fn rectify(engine: &mut dyn Engine, x: Span, bits: u32) -> Result<()> {
+    // Selecting in half the bits saves more traffic than widening costs, but takes more rounds.
+    let from = if bits <= 32 && !engine.distance().selects_wide(x.len(), true) { 32 } else { 64 };
+    engine.rectify(x, bits, Widening::whole(from))
 }
 
 /// `if_one` where `bit` is the integer 1, and `if_zero` where it is 0.
@@ -135,7 +144,8 @@ pub(crate) fn clamp_each(
     elementwise(engine, x.shape(), |engine, range| {
         let (start, len) = (range.start, range.len());
         let past = |side: usize| x.pair_slice(range.clone()).add_public(|i| bounds(start + i)[side].wrapping_neg());
-        let excess = engine.rectify(&Secret::concat(&[&past(0), &past(1)])?, 0..2 * len, bits, Widening::whole(64))?;
+        let both = Secret::concat(&[&past(0), &past(1)])?;
+        let excess = rewrite_tile(engine, &both, true, |engine, x| engine.rectify(x, bits, Widening::whole(64)))?;
         Ok(excess.slice(0..len).minus(&excess.slice(len..2 * len))?.add_public(|i| bounds(start + i)[0]))
     })
 }

@@ -3,7 +3,7 @@
 //! [`product`] leaves its result in pair form, in a ring only as wide as the values. Residuals are added there for
 //! free. [`activate`] pools and rectifies in that ring, and widens last.
 
-use super::tiles::{fill, pair_holder, runs};
+use super::tiles::{across, fill, holder_of, ramp, rewrite, rewrite_tile, runs};
 use crate::{
     Engine, Result, Secret,
     engine::{Tile, Widening},
@@ -11,7 +11,7 @@ use crate::{
     tiling::{ranges, split},
     weights::Weights,
 };
-use alloc::vec::Vec;
+use alloc::{borrow::Cow, vec::Vec};
 use core::{ops::Range, slice};
 use malod_kernels::{Geometry, update};
 
@@ -59,6 +59,8 @@ pub(crate) struct Activation {
     pub relu: bool,
     /// From a ring wider than the values, which holds their differences too.
     pub widening: Widening,
+    /// Whether the result must be shares. Pair form is cheaper.
+    pub shares: bool,
 }
 
 /// A ring for values of `bits` and their differences, which is cheap to widen to all 64 bits.
@@ -66,44 +68,42 @@ pub(crate) fn narrow_ring(bits: u32) -> u32 {
     (bits + 1).max(32)
 }
 
-/// A fixed-point convolution plus its bias, as `[batch * height, width, outputs]` in pair form in `ring`.
+/// A fixed-point convolution plus its bias and any residual, as `[batch * height, width, outputs]` in pair form in
+/// `ring`. It takes the place of an owned residual in pair form.
 pub(crate) fn product(
     engine: &mut dyn Engine,
     x: &Secret,
     geometry: Geometry,
-    weights: &Weights,
-    bias: &Secret,
+    (weights, bias): (&Weights, &Secret),
+    residual: Option<Cow<Secret>>,
     ring: u32,
 ) -> Result<Secret> {
-    let ([height, width], outputs) = (geometry.output_size(), weights.outputs);
+    let ([height, width], outputs, holder) = (geometry.output_size(), weights.outputs, holder_of(engine, false));
     let shape = [geometry.batch * height, width, outputs];
+    let mut sums = match residual {
+        Some(Cow::Owned(residual)) if residual.holder() == holder => residual.reshape(&shape)?,
+        Some(residual) => residual.pair_slice(0..residual.len()).reshape(&shape)?,
+        None => Secret::zeros(holder, &shape),
+    };
     let (bands, columns) = cut(engine.lanes(), &geometry, outputs);
-    let tiles = bands.iter().flat_map(|bands| {
-        let tile = |columns: &Range<usize>| Tile { weights, geometry, bands: bands.clone(), columns: columns.clone() };
-        columns.iter().map(move |columns| (tile(columns), geometry.pixels(bands.clone()).len() * columns.len()))
-    });
-    let holder = pair_holder(engine);
-    let blocks = fill(engine, holder, &shape, tiles, |engine, tile| {
-        let mut block = engine.convolve(x, slice::from_ref(&tile), FRACTION, ring)?;
-        for (part, bias) in block.parts.iter_mut().zip(&bias.pair_slice(tile.columns).parts) {
-            part.chunks_mut(bias.len()).for_each(|pixel| update(pixel, [&bias[..]], |z, [b]| z.wrapping_add(b)));
+    let (mut pixels, mut tiles) = (sums.parts.iter_mut().flat_map(|part| part.chunks_mut(outputs)), Vec::new());
+    for bands in bands {
+        let mut rest: Vec<_> = pixels.by_ref().take(geometry.pixels(bands.clone()).len()).collect();
+        for columns in &columns {
+            let rows: Vec<_> = rest.iter_mut().flat_map(|pixel| pixel.split_off_mut(..columns.len())).collect();
+            tiles.push((Tile { weights, geometry, bands: bands.clone(), columns: columns.clone() }, rows));
         }
-        Ok(block)
-    })?;
-    if columns.len() == 1 {
-        return Ok(blocks);
     }
-    Ok(blocks.linear(&shape, |part| {
-        let mut joined = Vec::with_capacity(part.len());
-        for pixels in bands.iter().map(|bands| geometry.pixels(bands.clone())) {
-            for (pixel, columns) in (0..pixels.len()).flat_map(|pixel| columns.iter().map(move |range| (pixel, range)))
-            {
-                let block = pixels.start * outputs + pixels.len() * columns.start;
-                joined.extend_from_slice(&part[block + pixel * columns.len()..][..columns.len()]);
+    across(engine, tiles, |engine, (tile, rows)| {
+        let block = engine.convolve(x, slice::from_ref(&tile), FRACTION, ring)?;
+        if let ([block], [bias]) = (&block.parts[..], &bias.pair_slice(tile.columns).parts[..]) {
+            for (sums, pixel) in rows.into_iter().zip(block.chunks(bias.len())) {
+                update(sums, [pixel, bias], |sum, [z, b]| sum.wrapping_add(z).wrapping_add(b));
             }
         }
-        joined
-    }))
+        Ok(())
+    })?;
+    Ok(sums)
 }
 
 /// The bands and the columns of a product's tiles: the cut whose largest tile is cheapest.
@@ -121,12 +121,14 @@ fn cut(lanes: usize, geometry: &Geometry, outputs: usize) -> (Vec<Range<usize>>,
 }
 
 /// Pools, rectifies and widens either form. To be pooled, `x` must be `[height, width, channels]`.
-pub(crate) fn activate(engine: &mut dyn Engine, x: &Secret, activation: Activation) -> Result<Secret> {
-    let holder = if activation.widening.shares { engine.holder() } else { pair_holder(engine) };
-    let Some(pool) = activation.pool else {
-        let tiles = split(engine.lanes(), x.len(), 1).map(|range| (range.clone(), range.len()));
-        return fill(engine, holder, x.shape(), tiles, |engine, range| activation.finish(engine, x, range));
+pub(crate) fn activate(engine: &mut dyn Engine, x: Cow<Secret>, activation: Activation) -> Result<Secret> {
+    let Activation { bits, pool, relu, widening, shares } = activation;
+    let Some(pool) = pool else {
+        return rewrite(engine, x, shares, |engine, x| {
+            if relu { engine.rectify(x, bits, widening) } else { engine.widen(x, widening) }
+        });
     };
+    let (x, holder) = (&*x, holder_of(engine, shares));
     let (height, width, channels) = (x.shape[0], x.shape[1], x.shape[2]);
     let (row, pooled_width) = (width * channels, pool.output(width));
     let shape = [pool.output(height), pooled_width, channels];
@@ -137,15 +139,15 @@ pub(crate) fn activate(engine: &mut dyn Engine, x: &Secret, activation: Activati
             picked.pair_slice(0..picked.len())
         });
         let tall = maximum(engine, down, activation)?;
-        let across = (0..pool.kernel).map(|offset| {
+        let sideways = (0..pool.kernel).map(|offset| {
             let start =
                 |pixel| pixel / pooled_width * row + pool.source(pixel % pooled_width, offset, width) * channels;
             runs(&tall, rows.len() * pooled_width, channels, start)
         });
         // A zero among the candidates rectifies in the same rounds.
-        let zero = activation.relu.then(|| Secret::zeros(tall.holder(), &[rows.len() * pooled_width, channels]));
-        let pooled = maximum(engine, across.chain(zero), activation)?;
-        Activation { relu: false, ..activation }.finish(engine, &pooled, 0..pooled.len())
+        let zero = relu.then(|| Secret::zeros(tall.holder(), &[rows.len() * pooled_width, channels]));
+        let pooled = maximum(engine, sideways.chain(zero), activation)?;
+        rewrite_tile(engine, &pooled, shares, |engine, x| engine.widen(x, widening))
     })
 }
 
@@ -160,21 +162,15 @@ fn maximum(
         let (matches, len) = (left.len() / 2, left[0].len());
         let [a, b] = [(); 2].map(|()| Secret::concat(&left.split_off(left.len() - matches).iter().collect::<Vec<_>>()));
         let b = b?;
-        let winners = engine.relu(&a?.minus(&b)?, bits + 1, widening.from)?.plus(&b)?;
+        let winners = ramp(engine, a?.minus(&b)?, bits + 1, widening.from)?.plus(&b)?;
         left.extend((0..matches).map(|winner| winners.slice(winner * len..(winner + 1) * len)));
     }
     Ok(left.remove(0))
 }
 
 impl Activation {
-    /// Rectifies and widens a flat range.
-    fn finish(self, engine: &mut dyn Engine, x: &Secret, range: Range<usize>) -> Result<Secret> {
-        let widening = self.widening;
-        if self.relu {
-            return engine.rectify(x, range, self.bits, widening);
-        }
-        // Only values from zero up can be widened.
-        let offset = 1u64 << (widening.from - 2);
-        Ok(engine.widen(&x.pair_slice(range).add_public(|_| offset), widening)?.add_public(|_| offset.wrapping_neg()))
+    /// Only widens values of `bits`, from their [`narrow_ring`] to shares in all 64 bits.
+    pub fn to_shares(bits: u32) -> Self {
+        Self { bits, pool: None, relu: false, widening: Widening::whole(narrow_ring(bits)), shares: true }
     }
 }

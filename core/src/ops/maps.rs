@@ -4,8 +4,8 @@ use super::{
     basic::{check_operands, check_within},
     layers::{Activation, MAX_BITS, Pool, activate, narrow_ring, product},
 };
-use crate::{Engine, Error, Result, Secret, engine::Widening, error::ensure, weights::Weights};
-use alloc::format;
+use crate::{Engine, Error, Result, Secret, error::ensure, weights::Weights};
+use alloc::{borrow::Cow, format};
 use malod_kernels::{Geometry, Method};
 
 /// The secret weights and biases of a layer, packed once for any number of inputs.
@@ -41,12 +41,8 @@ impl Filters {
         check_within("the width", bits, 2..=MAX_BITS)?;
         let inputs = self.inputs;
         ensure!(geometry.channels == inputs, "filters for {inputs} inputs do not fit shape {:?}", x.shape());
-        let sums = product(engine, x, geometry, &self.weights, &self.bias, narrow_ring(bits))?;
-        activate(
-            engine,
-            &sums,
-            Activation { bits, pool: None, relu: false, widening: Widening::whole(narrow_ring(bits)) },
-        )
+        let sums = product(engine, x, geometry, (&self.weights, &self.bias), None, narrow_ring(bits))?;
+        activate(engine, Cow::Owned(sums), Activation::to_shares(bits))
     }
 }
 
@@ -106,11 +102,7 @@ pub fn max_pool(engine: &mut dyn Engine, x: &Secret, pool: Pool, bits: u32) -> R
     check_within("the width", bits, 2..=MAX_BITS)?;
     let [height, width, _] = axes(x, "a map")?;
     check_window([height, width], pool, pool.kernel / 2)?;
-    activate(
-        engine,
-        x,
-        Activation { bits, pool: Some(pool), relu: false, widening: Widening::whole(narrow_ring(bits)) },
-    )
+    activate(engine, Cow::Borrowed(x), Activation { pool: Some(pool), ..Activation::to_shares(bits) })
 }
 
 /// Resizes a map to any size by copying, like PyTorch's `nearest`.

@@ -89,7 +89,7 @@ pub fn softmax(engine: &mut dyn Engine, x: &Secret, fraction: u32) -> Result<Sec
     ensure!((1..=1 << 16).contains(&width), "softmax needs rows of 1 to 65536 values, not shape {:?}", x.shape());
     let along_rows = |column: Secret| column.gather(x.shape(), |index| index / width);
 
-    let peaks = row_maxima(x.clone(), width, |gaps| relu(engine, gaps, INPUT_BITS + 1))?;
+    let peaks = row_maxima(x.clone(), width, |gaps| relu(engine, &gaps, INPUT_BITS + 1))?;
     let below_peak = x.clone().minus(&along_rows(peaks)?)?;
     let powers = exp_capped(engine, &below_peak, 0.0, EXP_FRACTION)?;
     let sums = row_sums(&powers, width);
@@ -141,14 +141,14 @@ impl Shortfall {
 pub(super) fn row_maxima(
     mut best: Secret,
     mut width: usize,
-    mut relu: impl FnMut(&Secret) -> Result<Secret>,
+    mut relu: impl FnMut(Secret) -> Result<Secret>,
 ) -> Result<Secret> {
     let rows = best.len() / width;
     while width > 1 {
         let half = width.div_ceil(2);
         let from = |first| runs(&best, rows, half, |row| row * width + first);
         let (left, right) = (from(0), from(width - half));
-        best = relu(&left.minus(&right)?)?.plus(&right)?;
+        best = relu(left.minus(&right)?)?.plus(&right)?;
         width = half;
     }
     Ok(best)

@@ -52,7 +52,7 @@ pub(crate) mod tiles;
 
 pub use crate::engine::Group;
 pub use attention::attention;
-pub use basic::{clamp, is_negative, low_bits, matmul, multiply, relu, select, truncate};
+pub use basic::{clamp, is_negative, low_bits, matmul, multiply, relu, relu_in_place, select, truncate};
 pub use boxes::{BOX_UNIT, MAX_SIDE, clip_boxes, decode_boxes, encode_coordinate, large_enough};
 pub use exp::exp;
 pub use layers::Pool;

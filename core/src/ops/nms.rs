@@ -3,7 +3,7 @@
 use super::{
     basic::check_operands,
     boxes::{MAX_COORDINATE, SIDE_BITS, areas, count, halves},
-    tiles::elementwise,
+    tiles::{elementwise, ramp, rewrite_tile},
 };
 use crate::{Engine, Result, Secret, engine::Widening, error::ensure};
 use alloc::vec::Vec;
@@ -186,15 +186,14 @@ fn intersections(engine: &mut dyn Engine, boxes: &Secret, bits: u32, pairs: &[(u
         })
     };
     let [[x1, y1, x2, y2], [u1, v1, u2, v2]] = [0, 1].map(|which| [0, 1, 2, 3].map(|row| [which, row]));
-    let ramps = engine.relu(&differences(&[[u1, x1], [v1, y1], [x2, u2], [y2, v2], [u1, x2], [x1, u2]]), bits, ring)?;
+    let ramps = ramp(engine, differences(&[[u1, x1], [v1, y1], [x2, u2], [y2, v2], [u1, x2], [x1, u2]]), bits, ring)?;
     let [before, after, gaps] = [0, 2, 4].map(|first| ramps.slice(first * len..(first + 2) * len));
     // The first box's sides, less what sticks out of the second at either end. Adding the gap between the boxes stops
     // one factor at zero, so that the product is positive only if both are.
     let [across, down] = halves(&differences(&[[x2, x1], [y2, y1]]).minus(&before)?.minus(&after)?);
     let across = halves(&gaps).iter().try_fold(across, Secret::plus)?;
-    // `widen` takes no negative value.
-    let factors = Secret::concat(&[&across, &down])?.add_public(|_| MAX_COORDINATE);
+    let factors = Secret::concat(&[&across, &down])?;
     let [across, down] =
-        halves(&engine.widen(&factors, Widening::whole(ring))?.add_public(|_| MAX_COORDINATE.wrapping_neg()));
+        halves(&rewrite_tile(engine, &factors, true, |engine, x| engine.widen(x, Widening::whole(ring)))?);
     engine.multiply(&across, &down, 0)
 }

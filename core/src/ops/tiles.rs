@@ -1,8 +1,13 @@
 //! Runs work on tiles, across the lanes, and joins the results.
 
-use crate::{Distance, Engine, Error, Holder, Result, Secret, engine::Job, tiling::split};
-use alloc::{boxed::Box, vec::Vec};
-use core::ops::Range;
+use crate::{
+    Distance, Engine, Error, Holder, Result, Secret,
+    engine::{Job, Widening},
+    span::Span,
+    tiling::split,
+};
+use alloc::{borrow::Cow, boxed::Box, vec::Vec};
+use core::{mem, ops::Range};
 
 /// Runs `work` on each tile, across the lanes, and lays the results one after another in a tensor of `shape`.
 ///
@@ -29,18 +34,12 @@ pub(crate) fn fill<T: Send>(
         return Ok(Secret { holder, shape: shape.to_vec(), parts });
     }
     let mut result = Secret::zeros(holder, shape);
-    let mut rest: Vec<_> = result.parts.iter_mut().map(Vec::as_mut_slice).collect();
-    let work = &work;
-    let jobs = tiles.into_iter().map(|(tile, len)| -> Job {
-        let targets: Vec<_> = rest.iter_mut().map(|part| part.split_off_mut(..len).expect("tiles fit")).collect();
-        Box::new(move |engine| {
-            let piece = work(engine, tile)?;
-            piece.expect_holder(holder)?;
-            targets.into_iter().zip(&piece.parts).for_each(|(target, part)| target.copy_from_slice(part));
-            Ok(())
-        })
-    });
-    engine.parallel(jobs.collect())?;
+    let ranges = tiles.iter().scan(0, |end, (_, len)| Some(mem::replace(end, *end + len)..*end)).collect::<Vec<_>>();
+    let spans = result.spans(None, false, ranges.into_iter()).zip(tiles);
+    across(engine, spans, |engine, (mut span, (tile, _))| {
+        let piece = work(engine, tile)?;
+        piece.expect_holder(holder).map(|()| span.write(&piece.parts))
+    })?;
     Ok(result)
 }
 
@@ -55,20 +54,73 @@ pub(crate) fn elementwise(
     fill(engine, holder, shape, tiles, work)
 }
 
+/// Runs `work` on each tile, across the lanes.
+pub(crate) fn across<T: Send>(
+    engine: &mut dyn Engine,
+    tiles: impl IntoIterator<Item = T>,
+    work: impl Fn(&mut dyn Engine, T) -> Result<()> + Sync,
+) -> Result<()> {
+    let work = &work;
+    engine.parallel(tiles.into_iter().map(|tile| -> Job { Box::new(move |engine| work(engine, tile)) }).collect())
+}
+
+/// Overwrites `out`, which has the form that `shares` says, with `step` of `source` or of itself, across the lanes.
+pub(crate) fn overwrite(
+    engine: &mut dyn Engine,
+    out: &mut Secret,
+    source: Option<&Secret>,
+    shares: bool,
+    step: impl Fn(&mut dyn Engine, Span) -> Result<()> + Sync,
+) -> Result<()> {
+    let tiles = split(engine.lanes(), out.len(), 1);
+    across(engine, out.spans(source, shares, tiles), step)
+}
+
+/// `step` of either form, as shares or in pair form. The result takes the place of an owned `x` of its own form.
+pub(crate) fn rewrite(
+    engine: &mut dyn Engine,
+    x: Cow<Secret>,
+    shares: bool,
+    step: impl Fn(&mut dyn Engine, Span) -> Result<()> + Sync,
+) -> Result<Secret> {
+    let holder = holder_of(engine, shares);
+    let (mut out, source) = match x {
+        Cow::Owned(x) if x.holder() == holder => (x, None),
+        x => (Secret::zeros(holder, x.shape()), Some(x)),
+    };
+    overwrite(engine, &mut out, source.as_deref(), shares, step)?;
+    Ok(out)
+}
+
+/// [`rewrite`] for what is a tile already, and is not cut again.
+pub(crate) fn rewrite_tile(
+    engine: &mut dyn Engine,
+    x: &Secret,
+    shares: bool,
+    step: impl FnOnce(&mut dyn Engine, Span) -> Result<()>,
+) -> Result<Secret> {
+    let mut out = Secret::zeros(holder_of(engine, shares), x.shape());
+    step(engine, out.span(Some(x), shares))?;
+    Ok(out)
+}
+
+/// max(x, 0) of a tile in pair form, of `bits`, in its own `ring`.
+pub(crate) fn ramp(engine: &mut dyn Engine, mut x: Secret, bits: u32, ring: u32) -> Result<Secret> {
+    engine.rectify(x.span(None, false), bits, Widening { from: ring, ring })?;
+    Ok(x)
+}
+
 /// The result of `work`, which sends nothing, on each item, across the lanes.
 pub(crate) fn each<I: Send, T: Send>(
     engine: &mut dyn Engine,
     items: impl Iterator<Item = I>,
     work: impl Fn(I) -> T + Sync,
 ) -> Result<Vec<T>> {
-    let (mut slots, work): (Vec<_>, _) = (items.map(|item| (Some(item), None)).collect(), &work);
-    let jobs = slots.iter_mut().map(|(item, result)| -> Job {
-        Box::new(move |_| {
-            *result = item.take().map(work);
-            Ok(())
-        })
-    });
-    engine.parallel(jobs.collect())?;
+    let mut slots: Vec<_> = items.map(|item| (Some(item), None)).collect();
+    across(engine, &mut slots, |_, (item, result)| {
+        *result = item.take().map(&work);
+        Ok(())
+    })?;
     Ok(slots.into_iter().flat_map(|(_, result)| result).collect())
 }
 
@@ -89,10 +141,10 @@ pub(crate) fn both<A: Send, B: Send>(
     first.zip(second).ok_or(Error::Aborted)
 }
 
-/// The holder of this engine's pair form.
-pub(crate) fn pair_holder(engine: &dyn Engine) -> Holder {
+/// The holder of this engine's shares, or of its pair form.
+pub(crate) fn holder_of(engine: &dyn Engine, shares: bool) -> Holder {
     match engine.holder() {
-        Holder::Server(id) => Holder::Pair(id),
+        Holder::Server(id) if !shares => Holder::Pair(id),
         holder => holder,
     }
 }

@@ -6,6 +6,7 @@
 
 use super::{
     Server,
+    arithmetic::Carried,
     jmp::Lane,
     ring::{Bits, Ring, Shares, Terms, accumulate, half, slices},
 };
@@ -54,7 +55,7 @@ impl Server {
             }
         }
         let kept: Vec<_> = members().map(|(group, i)| alive[group * words + i / 64].0 >> (i % 64)).collect();
-        let kept = lane.integers(to_plane(&kept, 0), kept.len())?;
+        let kept = lane.shares_of(Carried::integers(to_plane(&kept, 0), kept.len()))?;
         Ok(self.flat(kept))
     }
 }

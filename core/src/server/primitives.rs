@@ -4,17 +4,17 @@ use super::{
     Server,
     arithmetic::Carried,
     keys,
-    ring::{Terms, Word, in_narrowest, narrowest, slices},
+    ring::{Ring, Terms, Word, in_narrowest, slices},
 };
 use crate::{
     Distance, Holder, Message, Result, Secret,
     engine::{Group, Job, Primitives, Tile, Widening},
     error::ensure,
+    span::Span,
     tiling::joined,
 };
-use alloc::{borrow::Cow, vec, vec::Vec};
-use core::ops::Range;
-use malod_kernels::{gemm, map};
+use alloc::{vec, vec::Vec};
+use malod_kernels::gemm;
 
 impl Primitives for Server {
     fn holder(&self) -> Holder {
@@ -52,41 +52,37 @@ impl Primitives for Server {
         self.finish_product(terms, shift)
     }
 
-    fn truncate(&mut self, x: &Secret, shift: u32) -> Result<Secret> {
-        let shares = self.lane().truncate(half(x).into_owned(), shift)?;
-        Ok(self.flat(shares))
+    fn truncate(&mut self, mut x: Span, shift: u32) -> Result<()> {
+        let quotient = self.lane().truncated(x.read(u64::narrow), shift);
+        self.lane().settle(quotient, &mut x.parts)
     }
 
-    fn low_bits(&mut self, x: &Secret, bits: u32) -> Result<Secret> {
-        let shares = self.lane().low_bits(half(x).into_owned(), bits)?;
-        Ok(self.flat(shares))
+    fn low_bits(&mut self, mut x: Span, bits: u32) -> Result<()> {
+        let low = self.lane().low_bits(x.read(u64::narrow), bits)?;
+        self.lane().settle(low, &mut x.parts)
     }
 
-    fn is_negative(&mut self, x: &Secret, bits: u32) -> Result<Secret> {
+    fn is_negative(&mut self, mut x: Span, bits: u32) -> Result<()> {
+        let sign = self.lane().negative(&x.read(u64::narrow), bits)?;
+        self.lane().settle(Carried::integers(sign, x.len()), &mut x.parts)
+    }
+
+    fn rectify(&mut self, mut x: Span, bits: u32, widening @ Widening { from, ring }: Widening) -> Result<()> {
         let lane = self.lane();
-        let sign = lane.negative(&half(x), bits)?;
-        let shares = lane.integers(sign, x.len())?;
-        Ok(self.flat(shares))
-    }
-
-    fn relu(&mut self, x: &Secret, bits: u32, ring: u32) -> Result<Secret> {
-        in_narrowest!(ring, self.relu_in(x, 0..x.len(), bits, Widening { from: ring, ring, shares: false }))
-    }
-
-    fn rectify(&mut self, x: &Secret, range: Range<usize>, bits: u32, widening: Widening) -> Result<Secret> {
-        let (Widening { from, ring, shares }, lane) = (widening, self.lane());
-        if !lane.distance.selects_wide(range.len()) {
-            return in_narrowest!(from, self.relu_in(x, range, bits, widening));
+        if !lane.distance.selects_wide(x.len(), x.shares || from < ring) {
+            return in_narrowest!(from, self.rectify_in(x, bits, widening));
         }
-        let terms = in_narrowest!(ring.saturating_sub(from), lane.wide_relu(&narrowed(x, range), bits, from, ring))?;
-        match shares {
-            true => lane.reshare(Message::Product, terms, ring).map(|shares| self.flat(shares)),
-            false => lane.pair_up(Message::Pair, terms, ring).map(|half| self.flat_pair(half)),
-        }
+        let terms = in_narrowest!(ring.saturating_sub(from), lane.wide_relu(x.read(u64::narrow), bits, widening))?;
+        let parts = match x.shares {
+            true => lane.reshare(Message::Product, terms, ring)?.into(),
+            false => vec![lane.pair_up(Message::Pair, terms, ring)?],
+        };
+        x.write(&parts);
+        Ok(())
     }
 
-    fn widen(&mut self, x: &Secret, widening: Widening) -> Result<Secret> {
-        self.widen_half(&half(x), widening)
+    fn widen(&mut self, x: Span, widening: Widening) -> Result<()> {
+        in_narrowest!(widening.from, self.widen_in(x, widening))
     }
 
     fn convolve(&mut self, x: &Secret, tiles: &[Tile], shift: u32, ring: u32) -> Result<Secret> {
@@ -98,8 +94,9 @@ impl Primitives for Server {
         } else {
             lane.weighted(&parts, tiles, ring_of)
         }?;
-        halves.iter_mut().zip(tiles).for_each(|(half, tile)| lane.shift_right(half, 0, tile.shift(shift), ring));
-        Ok(self.flat_pair(joined(halves)))
+        halves.iter_mut().zip(tiles).for_each(|(half, tile)| lane.shift_right(half, tile.shift(shift), ring));
+        let half = joined(halves);
+        Ok(Secret { holder: Holder::Pair(self.id()), shape: vec![half.len()], parts: vec![half] })
     }
 
     fn top_k(&mut self, table: &Secret, groups: &[Group], bits: u32) -> Result<Secret> {
@@ -111,7 +108,7 @@ impl Primitives for Server {
     }
 
     fn reveal(&mut self, x: &Secret) -> Result<Vec<u64>> {
-        self.lane().open(Message::Reveal, half(x).into_owned())
+        self.lane().open(Message::Reveal, x.pair_slice(0..x.len()).parts.remove(0))
     }
 
     fn agree(&mut self, bytes: &[u8]) -> Result<()> {
@@ -121,51 +118,24 @@ impl Primitives for Server {
 
 impl Server {
     /// Selects in words of `R`, and then widens.
-    fn relu_in<R: Word>(&mut self, x: &Secret, range: Range<usize>, bits: u32, widening: Widening) -> Result<Secret> {
-        let positive = self.lane().relu(&narrowed::<R>(x, range), bits, widening.from)?;
-        self.widen_half(&positive, widening)
+    fn rectify_in<R: Word>(&mut self, mut x: Span, bits: u32, widening: Widening) -> Result<()> {
+        let positive = self.lane().relu(&x.read(R::narrow), bits, widening.from)?;
+        self.lane().settle(Carried::widened(positive, widening), &mut x.parts)
     }
 
-    fn widen_half<R: Word>(&mut self, half: &[R], Widening { from, ring, shares }: Widening) -> Result<Secret> {
-        let (lane, words) = (self.lane(), || map([half], |[value]| value.word()));
-        if shares && from < ring && !lane.distance.goes_by_pair_form(half.len() * narrowest(ring - from)) {
-            return lane.carry_into_shares(Carried::widened(half, from, ring)).map(|shares| self.flat(shares));
-        }
-        let half = if from < ring { in_narrowest!(ring - from, lane.widen(half, from, ring))? } else { words() };
-        if shares { lane.share(half, ring).map(|shares| self.flat(shares)) } else { Ok(self.flat_pair(half)) }
+    fn widen_in<R: Word>(&mut self, mut x: Span, widening: Widening) -> Result<()> {
+        let wide = self.lane().signed(x.read(R::narrow), widening);
+        self.lane().settle(wide, &mut x.parts)
     }
 
     fn finish_product(&mut self, terms: Terms<u64>, shift: u32) -> Result<Secret> {
         let lane = self.lane();
-        let shares = if shift > 0 {
+        let shares = if shift > 0 || lane.distance.goes_by_pair_form(size_of_val(&terms.0[0][..])) {
             let half = lane.pair_up(Message::Pair, terms, 64)?;
-            lane.truncate(half, shift)?
-        } else if lane.distance.goes_by_pair_form(size_of_val(&terms.0[0][..])) {
-            let half = lane.pair_up(Message::Pair, terms, 64)?;
-            lane.share(half, 64)?
+            lane.shares_of(lane.truncated(half, shift))?
         } else {
             lane.reshare(Message::Product, terms, 64)?
         };
         Ok(self.flat(shares))
-    }
-
-    fn flat_pair(&self, half: Vec<u64>) -> Secret {
-        Secret { holder: Holder::Pair(self.id()), shape: vec![half.len()], parts: vec![half] }
-    }
-}
-
-/// This server's half of a tensor in either form.
-fn half(x: &Secret) -> Cow<'_, [u64]> {
-    match &x.parts[..] {
-        [half] => Cow::Borrowed(half),
-        shares => Cow::Owned(super::ring::half(slices(shares))),
-    }
-}
-
-/// The same for a flat range, in words of `R`.
-fn narrowed<R: Word>(x: &Secret, range: Range<usize>) -> Vec<R> {
-    match &x.parts[..] {
-        [half] => map([&half[range]], |[value]| R::narrow(value)),
-        shares => map([&shares[1][range.clone()], &shares[2][range]], |[a, b]| R::narrow(a.wrapping_add(b))),
     }
 }

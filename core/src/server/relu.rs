@@ -5,7 +5,7 @@ use super::{
     jmp::Lane,
     ring::{Ring, Terms, Word, slices},
 };
-use crate::{Message, Result};
+use crate::{Message, Result, engine::Widening};
 use alloc::vec::Vec;
 use malod_kernels::{from_plane, map, update};
 
@@ -21,16 +21,15 @@ impl Lane {
     ///
     /// Where it is kept, x is the widened halves plus 2^from ab, of their top bits a and b. The halves are selected as
     /// in [`Self::select`], and the kept product is (s XOR t) ab = sa (b - tb) + (a - sa) tb.
-    pub fn wide_relu<R: Ring>(&mut self, half: &[u64], bits: u32, from: u32, ring: u32) -> Result<Terms<u64>> {
-        let plane = self.not_negative(half, bits)?;
+    pub fn wide_relu<R: Ring>(&mut self, half: Vec<u64>, bits: u32, widening: Widening) -> Result<Terms<u64>> {
+        let (len, plane, Widening { from, ring }) = (half.len(), self.not_negative(&half, bits)?, widening);
         let mut round = self.round(Message::Share);
-        let carried = (from < ring).then(|| Carried::widened(half, from, ring));
-        let tops = carried.as_ref().map(|carried| {
+        let carried = Carried::widened(half, widening);
+        let tops = (from < ring).then(|| {
             let tops = |flip: u64| map([&carried.plane[..], &plane], |[top, keep]| top & (keep ^ flip));
-            [0, !0].map(|flip| round.reshare(Terms::pair(from_plane::<R>(&tops(flip), half.len())), ring - from))
+            [0, !0].map(|flip| round.reshare(Terms::pair(from_plane::<R>(&tops(flip), len)), ring - from))
         });
-        let (keep, mut signed) =
-            (from_plane::<u64>(&plane, half.len()), carried.map_or(half.to_vec(), |wide| wide.half));
+        let (keep, mut signed) = (from_plane::<u64>(&plane, len), carried.half());
         let kept = map([&keep[..], &signed], |[keep, value]| keep.mul(value));
         update(&mut signed, [&keep[..]], |value, [keep]| value.flipped(keep));
         let pending = [keep, signed].map(|half| round.reshare(Terms::pair(half), ring));

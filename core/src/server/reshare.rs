@@ -5,7 +5,7 @@
 
 use super::{
     jmp::{Lane, Round, Route, Ticket, Verified},
-    ring::{Ring, Shares, Terms, accumulate, low_mask},
+    ring::{Ring, Shares, Terms, accumulate},
     trade::sums_terms,
 };
 use crate::{Message, Result, ServerId, tiling::ranges};
@@ -63,8 +63,6 @@ impl Round<'_> {
     ) -> Pending<R, N> {
         let mut pending = Pending { sums: [const { Vec::new() }; N], awaited: Vec::new() };
         let id = self.lane.id;
-        // The sender keeps just the bits that it sends, so that all holders of a share agree on its whole word.
-        let (width, sent) = (R::wire(ring), low_mask(8 * R::wire(ring) as u32));
         for (slot, mut term) in terms.0.into_iter().enumerate().filter(|(_, term)| !term.is_empty()) {
             let len = term.len();
             for route in self.routes(slot) {
@@ -76,7 +74,7 @@ impl Round<'_> {
                 for (mask, at) in mask.into_iter().flat_map(|mask| ranges(len, u64::PIECE).map(move |at| (mask, at))) {
                     let mask = &self.lane.keys.piece::<R>(mask, at.clone())[..];
                     if let Some(term) = masked.get_mut(at.clone()) {
-                        update(term, [mask], |term, [mask]| R::narrow(term.sub(mask).word() & sent));
+                        update(term, [mask], move |term, [mask]| term.sub(mask).as_sent(ring));
                     }
                     match &mut sum {
                         Some(sum) if sum.len() < len => sum.extend_from_slice(mask),
@@ -84,7 +82,7 @@ impl Round<'_> {
                         None => {}
                     }
                 }
-                pending.awaited.extend(for_masked.zip(self.pass(route, &masked, len, width)));
+                pending.awaited.extend(for_masked.zip(self.pass(route, &masked, len, R::wire(ring))));
                 pending.add(for_masked, masked);
             }
         }

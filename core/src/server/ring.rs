@@ -35,6 +35,12 @@ pub trait Ring: Pod + From<bool> + Send + Sync {
     fn wire(ring: u32) -> usize {
         if size_of::<Self>() == 8 { ring.div_ceil(8) as usize } else { size_of::<Self>() }
     }
+
+    /// Just the bits that travel. All holders of a share or a half keep these, so that they agree on its whole word.
+    #[inline(always)]
+    fn as_sent(self, ring: u32) -> Self {
+        Self::narrow(self.word() & low_mask(8 * Self::wire(ring) as u32))
+    }
 }
 
 /// A ring of integers.

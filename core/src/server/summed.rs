@@ -6,7 +6,7 @@
 use super::{
     jmp::Lane,
     keys::{HiddenFrom, Keys, Mask},
-    ring::{Ring, Terms, low_mask},
+    ring::{Ring, Terms},
 };
 use crate::{Message, Result};
 use alloc::{vec, vec::Vec};
@@ -56,9 +56,6 @@ impl Lane {
     ) -> Result<Vec<R>> {
         let (id, parts, width) = (self.id, parts(len), R::wire(ring));
         let (ours, voucher_len) = (parts[id.pair()].clone(), SUBSETS * ROW_BYTES / size_of::<R>());
-        // All holders of a half keep just the bits that are sent, so that they agree on its whole word.
-        let sent = low_mask(8 * width as u32);
-        let cut = move |value: R| R::narrow(value.word() & sent);
         // For each sender: what hides its sum from its mate, and the other pair adds back; the subsets; and what hides
         // each voucher from the mate, and cancels in their sum.
         let [masks, subsets, pads] = [HiddenFrom::Mate, HiddenFrom::Sender, HiddenFrom::Mate]
@@ -70,7 +67,7 @@ impl Lane {
                 for at in R::pieces(part) {
                     let mut message = round.keys().piece::<R>(masks.of(0), at.clone());
                     summands.send(round.keys(), at.clone(), &mut half, &mut message);
-                    update(&mut half[at], [&message[..]], move |half, [message]| half.add(cut(message)));
+                    update(&mut half[at], [&message[..]], move |half, [message]| half.add(message.as_sent(ring)));
                     round.send(1, &message, width);
                 }
                 continue;
@@ -105,7 +102,8 @@ impl Lane {
                 sums.add(&message, cast_slice(&choices::<R>(keys, subsets.of(1), &at)));
             }
             let [near, far] = [&near, &far].map(|voucher| received.read(voucher));
-            let differences = map([&sums.finish()[..voucher_len], &near, &far], |[sum, a, b]| cut(sum.sub(a).sub(b)));
+            let differences =
+                map([&sums.finish()[..voucher_len], &near, &far], |[sum, a, b]| sum.sub(a).sub(b).as_sent(ring));
             differences.iter().fold(0, |any, difference| any | difference.word())
         })?;
         Ok(halves.remove(0))

@@ -22,8 +22,10 @@ impl Server {
 
         // Reduced exactly and followed by their index, the keys are distinct even after an overflow.
         let unsigned = table.pair_slice(0..columns).add_public(|_| 1 << (bits - 1));
-        let reduced =
-            self.across(split(lanes, columns, 1), |lane, tile| lane.low_bits(unsigned.parts[0][tile].to_vec(), bits))?;
+        let reduced = self.across(split(lanes, columns, 1), |lane, tile| {
+            let keys = lane.low_bits(unsigned.parts[0][tile].to_vec(), bits)?;
+            lane.shares_of(keys)
+        })?;
         let reduced = self.flat(joined(&reduced));
         let tiebreak: Vec<_> = groups.iter().flat_map(|group| (0..group.len as u64).rev()).collect();
         let keys = reduced.times(1 << index_bits).add_public(|column| tiebreak[column]);

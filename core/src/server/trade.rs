@@ -35,10 +35,10 @@ impl Distance {
         sums_terms(bytes) && PAIR * bytes > self.round_bytes()
     }
 
-    /// Whether a ReLU of `len` values selects in the ring that it widens to: about 24 bytes a value more, two rounds
-    /// less.
-    pub(crate) fn selects_wide(self, len: usize) -> bool {
-        24 * len <= 2 * self.round_bytes()
+    /// Whether a ReLU of `len` values, which `then_moves` to a wider ring or to shares, selects there: about 24 bytes a
+    /// value more, two rounds less.
+    pub(crate) fn selects_wide(self, len: usize, then_moves: bool) -> bool {
+        then_moves && 24 * len <= 2 * self.round_bytes()
     }
 }
 

@@ -5,10 +5,11 @@
 use crate::{
     Distance, Error, Holder, Result, Secret, Sequential, Task, Workers,
     engine::{Group, Job, Primitives, Tile, Widening},
+    span::Span,
     tiling::joined,
 };
 use alloc::{boxed::Box, sync::Arc, vec, vec::Vec};
-use core::{cmp::Reverse, ops::Range};
+use core::{cmp::Reverse, convert::identity};
 use malod_kernels::{convolve, gemm, map, unpatch, update};
 
 /// The width of what can be truncated.
@@ -105,34 +106,25 @@ impl Primitives for Twin {
         Ok(flat(rounded("matrix product", sums, shift)?))
     }
 
-    fn truncate(&mut self, x: &Secret, shift: u32) -> Result<Secret> {
-        Ok(flat(rounded("truncation", Self::values(x)?.to_vec(), shift)?))
+    fn truncate(&mut self, mut x: Span, shift: u32) -> Result<()> {
+        rounded("truncation", x.read(identity), shift).map(|values| x.write(&[values]))
     }
 
-    fn low_bits(&mut self, x: &Secret, bits: u32) -> Result<Secret> {
-        Ok(flat(map([Self::values(x)?], |[x]| x & ((1 << bits) - 1))))
+    fn low_bits(&mut self, mut x: Span, bits: u32) -> Result<()> {
+        x.write(&[x.read(|x| x & ((1 << bits) - 1))]);
+        Ok(())
     }
 
-    fn is_negative(&mut self, x: &Secret, bits: u32) -> Result<Secret> {
-        Ok(flat(map([checked("comparison", Self::values(x)?, bits)?], |[x]| x >> 63)))
+    fn is_negative(&mut self, x: Span, bits: u32) -> Result<()> {
+        apply("comparison", x, bits, |x| x >> 63)
     }
 
-    fn relu(&mut self, x: &Secret, bits: u32, _ring: u32) -> Result<Secret> {
-        Ok(flat(map([checked("ReLU", Self::values(x)?, bits)?], |[x]| (x as i64).max(0) as u64)))
+    fn rectify(&mut self, x: Span, bits: u32, Widening { from, .. }: Widening) -> Result<()> {
+        apply("ReLU", x, bits.min(from), |x| (x as i64).max(0) as u64)
     }
 
-    fn rectify(&mut self, x: &Secret, range: Range<usize>, bits: u32, widening: Widening) -> Result<Secret> {
-        let positive = self.relu(&x.slice(range), bits, widening.from)?;
-        self.widen(&positive, widening)
-    }
-
-    fn widen(&mut self, x: &Secret, Widening { from, ring, .. }: Widening) -> Result<Secret> {
-        let x = Self::values(x)?;
-        if from < ring {
-            // Centred, the range [0, 2^(from-1)) is that of a signed width.
-            checked("widening", &map([x], |[x]| x.wrapping_sub(1 << (from - 2))), from - 1)?;
-        }
-        Ok(Self::input(x))
+    fn widen(&mut self, x: Span, Widening { from, ring }: Widening) -> Result<()> {
+        apply("widening", x, if from < ring { from - 1 } else { u64::BITS }, identity)
     }
 
     fn convolve(&mut self, x: &Secret, tiles: &[Tile], shift: u32, ring: u32) -> Result<Secret> {
@@ -188,6 +180,13 @@ impl Primitives for Twin {
 
 fn flat(values: Vec<u64>) -> Secret {
     Secret { holder: Holder::Twin, shape: vec![values.len()], parts: vec![values] }
+}
+
+/// Gives `x` the results of `f`, if all its values are of `bits`.
+fn apply(place: &str, mut x: Span, bits: u32, f: impl Fn(u64) -> u64) -> Result<()> {
+    let values = x.read(identity);
+    update(x.parts[0], [checked(place, &values, bits)?], |_, [value]| f(value));
+    Ok(())
 }
 
 /// Divides by 2^shift, to the nearest.

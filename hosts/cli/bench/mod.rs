@@ -50,7 +50,7 @@ enum Workload {
     },
     /// A padded 3x3 convolution from 256 to 256 channels at 56x56, with truncation
     Conv,
-    /// Four million ReLUs with 32-bit comparisons, from shares to shares
+    /// Four million ReLUs with 32-bit comparisons, from shares to shares, in place
     Relu,
     /// A whole detection
     Detect {

@@ -72,8 +72,8 @@ impl Work {
                 Box::new(move |server, _| ops::convolve(server, &x, &filters, 1, 1, 32).map(drop))
             }
             Self::Relu => {
-                let x = server.input(&x)?;
-                Box::new(move |server, _| ops::relu(server, &x, 32).map(drop))
+                let mut x = server.input(&x)?;
+                Box::new(move |server, _| ops::relu_in_place(server, &mut x, 32))
             }
         })
     }

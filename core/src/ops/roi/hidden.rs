@@ -2,8 +2,8 @@
 
 use super::{
     super::{
-        layers::{Activation, PRODUCT_TILE, activate},
-        tiles::{each, fill, pair_holder, runs},
+        layers::PRODUCT_TILE,
+        tiles::{each, fill, holder_of, ramp, rewrite, rewrite_tile, runs},
     },
     Sampling,
     atlas::Atlas,
@@ -15,7 +15,7 @@ use crate::{
     tiling::{ranges, split},
     weights::Weights,
 };
-use alloc::vec::Vec;
+use alloc::{borrow::Cow, vec::Vec};
 use core::ops::Range;
 use malod_kernels::{Geometry, Method};
 
@@ -43,7 +43,7 @@ pub(super) fn sample(engine: &mut dyn Engine, atlas: &Atlas, regions: &Regions, 
     let (twos, odd) = sampling.count();
     let bits = sampling.bits + odd.next_power_of_two().ilog2();
     let contraction = Contraction { atlas, blocks, bins, shift: 2 * fraction + twos, ring: bits + 1 };
-    let mut sums = Secret::zeros(pair_holder(engine), &[n, bins, bins, atlas.channels]);
+    let mut sums = Secret::zeros(holder_of(engine, false), &[n, bins, bins, atlas.channels]);
     let turns = n.div_ceil((MOST_WEIGHTS / (bins * (atlas.size[0] + atlas.size[1]))).max(1));
     for regions in ranges(n, n.div_ceil(turns.max(1))) {
         let along = |axis: usize| {
@@ -56,8 +56,7 @@ pub(super) fn sample(engine: &mut dyn Engine, atlas: &Atlas, regions: &Regions, 
         }
     }
     drop(contraction);
-    let widening = Widening::whole(bits + 1);
-    let sums = activate(engine, &sums, Activation { bits, pool: None, relu: false, widening })?;
+    let sums = rewrite(engine, Cow::Owned(sums), true, |engine, x| engine.widen(x, Widening::whole(bits + 1)))?;
     sampling.divide_by_odd(engine, sums)
 }
 
@@ -92,7 +91,7 @@ fn weights(
             (0..bins).flat_map(of).collect()
         });
         let distances = distances.add_public(|i| 1u64.wrapping_sub(knots[i % row].2) << fraction);
-        let hats = engine.relu(&distances, bits, ring)?.linear(&[bins * (width + height)], |ramps| {
+        let hats = ramp(engine, distances, bits, ring)?.linear(&[bins * (width + height)], |ramps| {
             let hat = |ramp: &[u64]| ramp[0].wrapping_add(ramp[2]).wrapping_sub(ramp[1] << 1);
             let axes = ramps.chunks(row).flat_map(|bin| [(&bin[..across], width), (&bin[across..], height)]);
             let sum = |ramps: &[u64], cells, j| {
@@ -100,7 +99,7 @@ fn weights(
             };
             axes.flat_map(|(ramps, cells)| (0..cells).map(move |j| sum(ramps, cells, j))).collect()
         });
-        engine.widen(&hats, Widening::whole(ring))
+        rewrite_tile(engine, &hats, true, |engine, x| engine.widen(x, Widening::whole(ring)))
     })?;
     Ok([(0, width), (width, height)]
         .map(|(first, cells)| runs(&both, bins, cells, |bin| bin * (width + height) + first)))

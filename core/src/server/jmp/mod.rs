@@ -132,7 +132,7 @@ impl Round<'_> {
         route: Route,
         pieces: impl IntoIterator<Item = P>,
         width: usize,
-        make: impl Fn(&Keys, P) -> V,
+        mut make: impl FnMut(&Keys, P) -> V,
     ) {
         let (id, mut pieces) = (self.lane.id, pieces.into_iter().peekable());
         if id == route.sender {
