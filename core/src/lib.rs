@@ -37,6 +37,7 @@ mod secret;
 mod server;
 #[cfg(feature = "alloc")]
 mod span;
+#[cfg(feature = "alloc")]
 mod tiling;
 #[cfg(feature = "alloc")]
 pub mod twin;
