@@ -306,7 +306,7 @@ fn servers_find_what_the_twin_finds() {
 #[test]
 fn narrow_rings_give_the_same_result() {
     let expected = Detection::decode(&trace(&tiny_detector(), &job(), 0, 1.5).unwrap().pop().unwrap().1);
-    for (bits, public) in [(26, false), (26, true), (28, false)] {
+    for (bits, public) in [(25, false), (25, true), (26, false), (26, true), (28, false)] {
         let manifest = Manifest { public, ..narrowed(tiny_detector(), bits) };
         assert_same(&serve(Distance::Near, manifest, &job(), &job(), None).unwrap(), &expected);
     }
@@ -321,6 +321,18 @@ fn public_weights_give_the_same_result() {
             &expected,
         );
     }
+}
+
+#[test]
+fn a_server_refuses_the_twins_model_and_pixels_before_it_sends_anything() {
+    let (manifest, job) = (Manifest { public: true, ..tiny_detector() }, job());
+    let ((weights, pixels), plan) = (inputs(&manifest, &job, 0, 1.0), Plan::new(&manifest, &job).unwrap());
+    let model = Model::from_clear(manifest, &weights).unwrap();
+    let outcomes = Servers::default().run(0, |server| {
+        let before = server.traffic();
+        Ok((plan.run(server, &model, Twin::input(&pixels), &mut |_| ()).err(), server.traffic() == before))
+    });
+    assert!(outcomes.iter().all(|outcome| *outcome == Ok((Some(Error::ForeignShares), true))));
 }
 
 #[test]

@@ -169,12 +169,9 @@ fn signs_and_relu_are_exact_at_every_width() {
 
 #[test]
 fn relu_in_place_is_exact_across_tiles() {
-    for len in [0, 1, 600_001] {
-        let x = uniform(2, len, 32);
-        let results = run_on(&x, |engine, x| {
-            let mut x = x.clone();
-            ops::relu_in_place(engine, &mut x, 32).map(|()| x)
-        });
+    for (len, bits) in [(1, 32), (600_001, 32), (20_001, 12), (20_001, 64)] {
+        let x = uniform(2, len, bits);
+        let results = run_on(&x, |engine, x| relu_in_place(engine, x.clone(), bits));
         assert_exact(results, x.iter().map(|&x| x.max(0)));
     }
 }
@@ -428,15 +425,20 @@ fn zero_filters(holder: Holder, shape: &[usize], method: ops::Method) -> Result<
     Filters::new(&Secret::zeros(holder, shape), &Secret::zeros(holder, &shape[..1]), method)
 }
 
+fn relu_in_place(engine: &mut dyn Engine, mut x: Secret, bits: u32) -> Result<Secret> {
+    ops::relu_in_place(engine, &mut x, bits).map(|()| x)
+}
+
 /// An operation on one operand.
 type Unary = fn(&mut dyn Engine, &Secret) -> Result<Secret>;
 
-const ELEMENTWISE: [Unary; 15] = [
+const ELEMENTWISE: [Unary; 16] = [
     |engine, x| ops::multiply(engine, x, x, 16),
     |engine, x| ops::truncate(engine, x, 16),
     |engine, x| ops::low_bits(engine, x, 16),
     |engine, x| ops::is_negative(engine, x, 32),
     |engine, x| ops::relu(engine, x, 32),
+    |engine, x| relu_in_place(engine, x.clone(), 32),
     |engine, x| ops::select(engine, x, x, x),
     |engine, x| ops::clamp(engine, x, 0, 1, 32),
     |engine, x| ops::softmax(engine, x, 16),

@@ -311,6 +311,34 @@ fn freivalds_catches_the_top_bit_of_narrow_layers() {
     }
 }
 
+/// Winograd layers of up to 25 bits are multiplied modulo 2^52 too. The scene has one.
+#[test]
+fn freivalds_catches_the_top_bit_of_narrow_winograd_layers() {
+    let scene = |winograd| {
+        Scene::new(|_, manifest| {
+            for layer in &mut manifest.layers {
+                (layer.bits, layer.winograd) = (25, layer.winograd && winograd);
+            }
+        })
+    };
+    let messages = |scene: &Scene| {
+        let [rounds, ..] = scene.honest_run(0, &scene.crowd()).rounds;
+        let products = rounds.into_iter().filter(|round| round.kind == Message::Weighted);
+        products.flat_map(|round| round.sent).map(|sent| sent.len()).filter(|&len| len > 0).collect::<Vec<_>>()
+    };
+    let (direct, scene) = (scene(false), scene(true));
+    let first = messages(&direct).into_iter().zip(messages(&scene)).position(|(a, b)| a != b).unwrap();
+    for (message, width, bit) in [(0, 6, 43), (1, 7, 47)] {
+        for seed in 0..16 {
+            let fault = Fault::new(Message::Weighted, first + message, flip(seed / 4, width, bit));
+            let cheat = ServerId::ALL[seed % 4];
+            let run =
+                scene.run(seed as u64, &scene.crowd(), |id, link| if id == cheat { fault.wrap(link) } else { link });
+            assert!(is_caught(&run.outputs[(cheat ^ (1 + 2 * message)).index()]), "{message}, seed {seed}");
+        }
+    }
+}
+
 /// If only the input showed up false sums of weights, an abort would tell the voucher about it. Zeros show up nothing,
 /// so here the decoys must, up to the top bit in which the input is checked.
 #[test]

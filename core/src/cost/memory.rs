@@ -39,14 +39,20 @@ pub fn values(plan: &Plan, stage: Stage) -> u64 {
             _ => SHARES,
         });
         let size = |index: usize| each[index] * steps[index].shape.iter().product::<usize>() as u64;
-        // The pixels are held as they came and as they are lifted.
-        let copies = if matches!(step.op, Op::Normalise) { 5 } else { 1 };
+        let is_in_place = plan.spare_input(index).is_some_and(|input| each[input] == each[index]);
+        let copies = match step.op {
+            // The pixels as shares, beside two tensors in pair form.
+            Op::Normalise => 5,
+            Op::Activate { pool: false, .. } if is_in_place => 0,
+            Op::Convolve(..) if is_in_place && step.inputs.len() > 1 => 0,
+            _ => 1,
+        };
         // RoIAlign packs an atlas, half as large again as its first map, and each lane may be packing a part of it.
         let packed = match step.op {
             Op::RoiAlign(_) if !plan.job.reveal_regions => 2 * size(step.inputs[1]) / SHARES * PAIR,
             _ => 0,
         };
-        let is_needed = |earlier: &usize| steps[index..].iter().any(|later| later.inputs.contains(earlier));
+        let is_needed = |&earlier: &usize| plan.is_read_from(index, earlier);
         if step.stage == stage {
             peak = peak.max((0..index).filter(is_needed).map(size).sum::<u64>() + copies * size(index) + packed);
         }

@@ -188,6 +188,17 @@ impl Plan {
         })
     }
 
+    /// Whether the step at `index`, or a later one, reads the result of the step `input`.
+    pub(crate) fn is_read_from(&self, index: usize, input: usize) -> bool {
+        self.steps[index..].iter().any(|step| step.inputs.contains(&input))
+    }
+
+    /// The last input of the step at `index`, if nothing else reads that. The step may overwrite it.
+    pub(crate) fn spare_input(&self, index: usize) -> Option<usize> {
+        let (&last, others) = self.steps[index].inputs.split_last()?;
+        (!self.is_read_from(index + 1, last) && !others.contains(&last)).then_some(last)
+    }
+
     /// The number of values in the result.
     pub fn output_len(&self) -> usize {
         self.steps.last().map_or(0, |step| step.shape.iter().product())

@@ -54,14 +54,13 @@ impl<'a> Run<'a> {
 
     /// Runs the steps of `stage`, which must be the next.
     pub fn stage(&mut self, engine: &mut dyn Engine, stage: Stage, observe: &mut dyn FnMut(Event)) -> Result<()> {
+        self.pixels.expect_holder(engine.holder())?;
         let (plan, nothing) = (self.plan, Secret::zeros(self.pixels.holder(), &[0]));
         for step in plan.steps[self.values.len()..].iter().take_while(|step| step.stage == stage) {
-            let later = &plan.steps[self.values.len() + 1..];
-            let is_spent = |input: &usize| !later.iter().any(|later| later.inputs.contains(input));
-            // A step may overwrite its last input, if nothing else reads that.
-            let (kept, owned) = match step.inputs.split_last() {
-                Some((last, kept)) if is_spent(last) && !kept.contains(last) => (kept, Some(&mut self.values[*last])),
-                _ => (&step.inputs[..], matches!(step.op, Op::Normalise).then_some(&mut self.pixels)),
+            let index = self.values.len();
+            let (kept, owned) = match plan.spare_input(index) {
+                Some(last) => (&step.inputs[..step.inputs.len() - 1], Some(&mut self.values[last])),
+                None => (&step.inputs[..], matches!(step.op, Op::Normalise).then_some(&mut self.pixels)),
             };
             let owned = owned.map(|value| Cow::Owned(mem::replace(value, nothing.clone())));
             let inputs = kept.iter().map(|&input| Cow::Borrowed(&self.values[input])).chain(owned).collect();
@@ -72,7 +71,8 @@ impl<'a> Run<'a> {
                 observe(Event::Value { step, layer, value });
             }
             self.values.push(result.reshape(&step.shape)?);
-            step.inputs.iter().filter(|input| is_spent(input)).for_each(|&input| self.values[input] = nothing.clone());
+            let spent = step.inputs.iter().filter(|&&input| !plan.is_read_from(index + 1, input));
+            spent.for_each(|&input| self.values[input] = nothing.clone());
         }
         Ok(())
     }

@@ -51,8 +51,8 @@ impl Filters {
 /// - Range: results of `bits`, from 2 to 40. Fewer than 32 cost less.
 /// - Error: under two units in the last place.
 /// - Cost: the traffic of about one [`multiply`](super::multiply) an output. A server computes the convolution once,
-///   and to check its peers' up to 80 more outputs a patch and 60 more patches a tile: 10 and 10 for direct
-///   layers under 32 bits.
+///   and to check its peers' up to 28 more outputs a patch and 24 more patches a tile: 12 and 11 for layers
+///   under 32 bits.
 /// - Opens: nothing.
 ///
 /// ```
