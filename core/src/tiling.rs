@@ -11,8 +11,13 @@ const SMALLEST_TILE: usize = 1 << 13;
 
 /// Cuts `0..count` into ranges of at most `most`.
 pub fn ranges(count: usize, most: usize) -> impl Iterator<Item = Range<usize>> + Clone {
+    pieces(0..count, most)
+}
+
+/// Cuts a range into ranges of at most `most`.
+pub fn pieces(Range { start, end }: Range<usize>, most: usize) -> impl Iterator<Item = Range<usize>> + Clone {
     let step = most.max(1);
-    (0..count).step_by(step).map(move |start| start..count.min(start + step))
+    (start..end).step_by(step).map(move |start| start..end.min(start + step))
 }
 
 /// Cuts `count` items of `size` values each into even ranges of at most about [`TILE`] values, as many for each lane.

@@ -121,16 +121,12 @@ impl Kernel for Convolution<'_> {
                 } else {
                     for patch in 0..count {
                         let input = inputs.add(patch * input_step);
-                        let mut source = (input.cast_const(), self.geometry.row_len());
-                        match corners.next().map(|corner| (corner, self.geometry.inner_rows(corner))) {
-                            Some((_, Some((first, step)))) if method == Method::Winograd && self.maps.len() == 1 => {
-                                source = (self.maps[0].as_ptr().add(first), step);
+                        match corners.next() {
+                            Some(corner) => self.patch::<V>(corner, input),
+                            None => {
+                                input.copy_from(more.next().expect("the patches were counted").as_ptr(), terms);
+                                self.transform::<V>(input);
                             }
-                            Some((corner, _)) => self.gather::<V>(corner, input),
-                            None => input.copy_from(more.next().expect("the patches were counted").as_ptr(), terms),
-                        }
-                        if method == Method::Winograd {
-                            Input::apply::<V>(source, input, channels);
                         }
                     }
                     (inputs.cast_const(), input_step)
@@ -161,6 +157,30 @@ impl Kernel for Convolution<'_> {
 }
 
 impl Convolution<'_> {
+    /// Writes one patch at `to`, as the products take it.
+    #[inline(always)]
+    unsafe fn patch<V: Vector>(&self, corner: Corner, to: *mut u64) {
+        // SAFETY: `to` has room for a patch, and the maps were checked against the geometry.
+        unsafe {
+            if let (Method::Winograd, [map]) = (self.geometry.method, self.maps)
+                && let Some((first, step)) = self.geometry.inner_rows(corner)
+            {
+                return Input::apply::<V>((map.as_ptr().add(first), step), to, self.geometry.channels);
+            }
+            self.gather::<V>(corner, to);
+            self.transform::<V>(to);
+        }
+    }
+
+    /// Applies the method's transform to a patch, in place.
+    #[inline(always)]
+    unsafe fn transform<V: Vector>(&self, patch: *mut u64) {
+        if self.geometry.method == Method::Winograd {
+            // SAFETY: the caller vouches for a whole patch.
+            unsafe { Input::apply::<V>((patch, self.geometry.row_len()), patch, self.geometry.channels) }
+        }
+    }
+
     /// Writes one patch of the sum of the maps at `to`.
     #[inline(always)]
     unsafe fn gather<V: Vector>(&self, corner: Corner, to: *mut u64) {

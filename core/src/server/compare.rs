@@ -21,6 +21,37 @@ struct Span {
     propagate: Option<Terms<Bits>>,
 }
 
+impl Span {
+    /// Appends some words to the terms in one `slot`, from the shares of the two pairs' codes that its holders have.
+    fn extend(&mut self, slot: usize, [ours, theirs]: [&[Bits]; 2], at: Range<usize>) {
+        let (len, max) = (at.len(), ours.len() / at.len());
+        // Appends the sum of A's T_k times B's T_l over all k + l in `sums`.
+        let convolve = |term: &mut Vec<Bits>, sums: [usize; 2]| {
+            let factors = |k| [plane(ours, k, len), plane(theirs, sums[0] - k, len), plane(theirs, sums[1] - k, len)];
+            extend(term, factors(1), |[a, b, c]| a.mul(b.add(c)));
+            // The others are even in number, and go two at a time.
+            for ([a, b, c], [d, e, f]) in (2..max).step_by(2).map(|k| (factors(k), factors(k + 1))) {
+                update(&mut term[at.clone()], [a, b, c, d, e, f], |sum, [a, b, c, d, e, f]| {
+                    sum.add(a.mul(b.add(c))).add(d.mul(e.add(f)))
+                });
+            }
+        };
+        convolve(&mut self.generate.0[slot], [max + 1, max + 2]);
+        let Some(Terms(propagate)) = &mut self.propagate else { return };
+        convolve(&mut propagate[slot], [max, max + 2]);
+        // A digit of all ones propagates against zero. Each share of that joins a term of its holders.
+        if slot == 1 {
+            let ones = [ours, theirs].map(|code| plane(code, max, len));
+            update(&mut propagate[slot][at], ones, |sum, [a, b]| sum.add(a).add(b));
+        }
+    }
+}
+
+/// T_k of a code with `len` words a plane, or zeros where it has none.
+fn plane(code: &[Bits], k: usize, len: usize) -> &[Bits] {
+    k.checked_sub(1).and_then(|k| code.get(k * len..(k + 1) * len)).unwrap_or(&[Bits(0); Bits::PIECE][..len])
+}
+
 impl Lane {
     /// Whether each value of `bits` in pair form is negative: a bit plane in Boolean pair form.
     pub fn negative<R: Word>(&mut self, half: &[R], bits: u32) -> Result<Vec<u64>> {
@@ -51,40 +82,17 @@ impl Lane {
             (digit, round.deal([0..words, 0..words], (1 << digit.len()) - 1, 64, |at, mask| add_code(digit, at, mask)))
         };
         let dealt: Vec<_> = digits.map(deal).collect();
-        let (verified, zeros) = (round.finish()?, [Bits(0); Bits::PIECE]);
+        let verified = round.finish()?;
         let spans = dealt.into_iter().enumerate().map(|(place, (digit, dealt))| {
-            let (max, empty) = ((1 << digit.len()) - 1, || Terms([0, words, words].map(Vec::with_capacity)));
+            let empty = || Terms([0, words, words].map(Vec::with_capacity));
             let mut span = Span { generate: empty(), propagate: (place > 0).then(empty) };
+            let [has_mask, has_rest] = dealt.holders();
             for at in Bits::pieces(0..words) {
-                // This server's share of the other pair's code, and its own pair's as the servers 2 and 3 away have it.
-                let mask = dealt.mask::<Bits>(&self.keys, at.clone());
-                let mut codes = [dealt.share(&self.keys, &verified, at.clone()), mask.clone(), mask];
-                add_code(digit, at.clone(), &mut codes[dealt.holders()[1] - 1]);
-                let code = |slot: usize, k: usize| match (1..=max).contains(&k) {
-                    true => &codes[slot][(k - 1) * at.len()..][..at.len()],
-                    false => &zeros[..at.len()],
-                };
-                // Appends the sum of A's T_k times B's T_l over all k + l in `sums`.
-                let convolve = |terms: &mut Terms<Bits>, sums: [usize; 2]| {
-                    for own in [1, 2] {
-                        let factors = |k: usize| [code(own, k), code(0, sums[0] - k), code(0, sums[1] - k)];
-                        extend(&mut terms.0[own], factors(1), |[a, b, c]| a.mul(b.add(c)));
-                        // The others are even in number, and go two at a time.
-                        for ([a, b, c], [d, e, f]) in (2..max).step_by(2).map(|k| (factors(k), factors(k + 1))) {
-                            update(&mut terms.0[own][at.clone()], [a, b, c, d, e, f], |sum, [a, b, c, d, e, f]| {
-                                sum.add(a.mul(b.add(c))).add(d.mul(e.add(f)))
-                            });
-                        }
-                    }
-                };
-                convolve(&mut span.generate, [max + 1, max + 2]);
-                if let Some(propagate) = &mut span.propagate {
-                    convolve(propagate, [max, max + 2]);
-                    // A digit of all ones propagates against zero. Each share of that joins a term of its holders.
-                    update(&mut propagate.0[1][at.clone()], [code(0, max), code(1, max)], |sum, [a, b]| {
-                        sum.add(a).add(b)
-                    });
-                }
+                let theirs = dealt.share(&self.keys, &verified, at.clone());
+                let mut ours = dealt.mask(&self.keys, at.clone());
+                span.extend(has_mask - 1, [&ours, &theirs], at.clone());
+                add_code(digit, at.clone(), &mut ours);
+                span.extend(has_rest - 1, [&ours, &theirs], at);
             }
             span
         });

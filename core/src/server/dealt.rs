@@ -45,7 +45,7 @@ impl Round<'_> {
         let [ours, theirs] = [id.pair(), 1 - id.pair()].map(|pair| (self.dealer(pair), places[pair].clone()));
         let mask = masks[ours.0].expect("only the receiver lacks the key");
         let masked = |keys: &Keys, at: Range<usize>| {
-            let mut piece = keys.piece::<R>(mask, count * at.start..count * at.end);
+            let mut piece = keys.piece::<R>(mask, elements(count, &at, 0));
             hide(at, &mut piece);
             piece
         };
@@ -95,7 +95,7 @@ impl Lane {
 impl Dealt {
     /// The share of this pair's piece that came from a key.
     pub fn mask<R: Ring>(&self, keys: &Keys, at: Range<usize>) -> Vec<R> {
-        keys.piece(self.mask, self.count * at.start..self.count * at.end)
+        keys.piece(self.mask, elements(self.count, &at, 0))
     }
 
     /// The offsets of the other pair's servers: the one that has the mask, and the one that has the rest.
@@ -110,10 +110,14 @@ impl Dealt {
 
     /// This server's share of the other pair's piece.
     pub fn share<R: Ring>(&self, keys: &Keys, verified: &Verified, at: Range<usize>) -> Vec<R> {
-        let from = |first: usize| self.count * (at.start - first)..self.count * (at.end - first);
         match &self.theirs {
-            Share::Mask(mask) => keys.piece(*mask, from(0)),
-            Share::Message(ticket, first) => verified.read(ticket, from(*first)),
+            Share::Mask(mask) => keys.piece(*mask, elements(self.count, &at, 0)),
+            Share::Message(ticket, first) => verified.read(ticket, elements(self.count, &at, *first)),
         }
     }
+}
+
+/// Where the elements of some places lie, at `count` a place from the `first` place on.
+fn elements(count: usize, places: &Range<usize>, first: usize) -> Range<usize> {
+    count * (places.start - first)..count * (places.end - first)
 }

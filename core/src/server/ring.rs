@@ -1,5 +1,6 @@
 //! The rings that protocols compute in, and a server's three ways of holding a vector over one.
 
+use crate::tiling;
 use alloc::vec::Vec;
 use bytemuck::{Pod, Zeroable};
 use core::{array, ops::Range};
@@ -28,7 +29,7 @@ pub trait Ring: Pod + From<bool> + Send + Sync {
 
     /// Cuts places into pieces.
     fn pieces(places: Range<usize>) -> impl Iterator<Item = Range<usize>> {
-        places.clone().step_by(Self::PIECE).map(move |start| start..places.end.min(start + Self::PIECE))
+        tiling::pieces(places, Self::PIECE)
     }
 
     /// Bytes on the wire of an element that matters only modulo 2^ring.

@@ -9,7 +9,7 @@ use super::{
     keys::{BySender, HiddenFrom, Keys},
     ring::{Ring, low_mask},
 };
-use crate::{Holder, Message, Result, engine::Tile, tiling::ranges};
+use crate::{Holder, Message, Result, engine::Tile, tiling::pieces};
 use alloc::vec::Vec;
 use core::ops::Range;
 use malod_kernels::{FAST_RING, Filter, Geometry, convolve_with, unpatch, update};
@@ -188,10 +188,9 @@ impl Product<'_> {
         let (Check { sent, computed, sums, decoys }, tile) = (self.check, self.tile);
         let [real, decoys] =
             [tile.patches(&tile.bands), decoys].map(|patches| patches * tile.geometry.pixels_per_patch());
-        [(0, real, sent), (real, decoys, computed)].into_iter().flat_map(move |(first, count, ring)| {
-            ranges(count, u64::PIECE.div_ceil(tile.columns.len()).next_multiple_of(4)).map(move |pixels| {
-                let [outputs, sums] =
-                    [tile.columns.len(), sums].map(|len| (first + pixels.start) * len..(first + pixels.end) * len);
+        [(0..real, sent), (real..real + decoys, computed)].into_iter().flat_map(move |(pixels, ring)| {
+            pieces(pixels, u64::PIECE.div_ceil(tile.columns.len()).next_multiple_of(4)).map(move |pixels| {
+                let [outputs, sums] = [tile.columns.len(), sums].map(|len| pixels.start * len..pixels.end * len);
                 Piece { outputs, sums, ring }
             })
         })
@@ -206,5 +205,6 @@ fn the_checks_leave_a_forger_one_chance_in_2_to_the_40() {
         assert!(sums as u32 * (sent - ring + 1) >= 40 && decoys as u32 * (computed - sent + 1) >= 40);
     }
     assert_eq!(Check::new(42, 64), Check { sent: 48, computed: 52, sums: 6, decoys: 8 });
+    assert_eq!(Check::new(44, 64), Check { sent: 48, computed: 52, sums: 8, decoys: 8 });
     assert_eq!(Check::new(48, 64), Check { sent: 56, computed: 64, sums: 5, decoys: 5 });
 }
