@@ -51,5 +51,5 @@ pub use {
     host::{Distance, Link, LinkError, Message, Sequential, Task, Workers},
     malod_kernels::self_check,
     secret::{Holder, Secret},
-    server::{Server, Traffic},
+    server::{PROTOCOL, Server, Traffic},
 };

@@ -34,7 +34,7 @@ use rand_core::CryptoRng;
 use ring::{Shares, Terms};
 
 /// Changes whenever servers of two versions could no longer work together.
-const PROTOCOL: &[u8] = b"malod protocol 5";
+pub const PROTOCOL: u8 = 5;
 
 /// What a server has sent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -186,5 +186,5 @@ impl Server {
 }
 
 fn job_hash(job: &[u8], lanes: usize, distance: Distance) -> keys::Hash {
-    keys::hash(&[PROTOCOL, &(lanes as u64).to_le_bytes(), &[distance as u8], job])
+    keys::hash(&[b"malod protocol", &[PROTOCOL], &(lanes as u64).to_le_bytes(), &[distance as u8], job])
 }

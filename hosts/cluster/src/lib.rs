@@ -44,9 +44,6 @@ pub use {
 use malod_core::rand_core::SeedableRng;
 use rand_chacha::ChaCha20Rng;
 
-/// This program's version. The four servers must run the same one.
-const PROGRAM: &str = env!("CARGO_PKG_VERSION");
-
 /// A generator seeded by the operating system.
 pub fn fresh_rng() -> Result<ChaCha20Rng, Failure> {
     let mut seed = zeroize::Zeroizing::new([0; 32]);

@@ -192,7 +192,7 @@ pub struct Report {
 /// What two servers compare before they work together.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Hello {
-    /// The program's version.
+    /// The program's version and its protocol's. The four servers must run the same.
     pub program: String,
     /// The settings in its cluster file.
     pub settings: Settings,
@@ -203,7 +203,8 @@ pub struct Hello {
 impl Hello {
     pub(crate) fn new(settings: &Settings, group: &[crate::ServerEntry; 4]) -> Self {
         let group = blake3::hash(group.each_ref().map(|server| server.key.0).as_flattened()).into();
-        Self { program: crate::PROGRAM.into(), settings: settings.clone(), group }
+        let program = format!("{} (protocol {})", env!("CARGO_PKG_VERSION"), malod_core::PROTOCOL);
+        Self { program, settings: settings.clone(), group }
     }
 
     /// Says how `theirs` differs from this, if it does.
@@ -329,4 +330,20 @@ pub fn decode<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Failure> {
 /// Reads a frame, and the message in it.
 pub fn read<T: DeserializeOwned>(reader: &mut impl Read, limit: usize) -> Result<T, Failure> {
     decode(&read_body(reader, limit)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{PublicKey, ServerEntry};
+
+    #[test]
+    fn another_protocol_in_the_same_version_is_named() {
+        let group = [0, 1, 2, 3].map(|key| ServerEntry { address: String::new(), key: PublicKey([key; 65]) });
+        let ours = Hello::new(&Settings::default(), &group);
+        let [this, next] = [0, 1].map(|step| format!("protocol {}", malod_core::PROTOCOL + step));
+        let theirs = Hello { program: ours.program.replace(&this, &next), ..ours.clone() };
+        assert_eq!(ours.difference(&ours), None);
+        assert!(ours.difference(&theirs).is_some_and(|text| text.contains(&this) && text.contains(&next)));
+    }
 }
