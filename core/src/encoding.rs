@@ -8,7 +8,7 @@ use serde::{Serialize, de::DeserializeOwned};
 const VERSION: u8 = 1;
 
 fn encode(value: &impl Serialize) -> Vec<u8> {
-    postcard::to_allocvec(&(VERSION, value)).expect("it is plain data")
+    postcard::to_vec(&(VERSION, value)).expect("it is plain data")
 }
 
 fn decode<T: DeserializeOwned>(bytes: &[u8], what: &str) -> Result<T> {

@@ -11,7 +11,7 @@ use malod_core::{
     rand_core::{Rng, SeedableRng},
 };
 use rand_chacha::ChaCha8Rng;
-use std::{array, cmp::Reverse};
+use std::{array, assert_matches, cmp::Reverse};
 
 /// x1, y1, x2 and y2, in pixels.
 type Corners = [f64; 4];
@@ -158,7 +158,7 @@ fn top_k_ranks_overflowed_keys_by_their_low_bits() {
     let (table, expected) = ranking(&keys, &groups, |key| i64::from(key as i16));
     let (inputs, op) = ([table], |e: &mut dyn Engine, x: &[Secret]| ops::top_k(e, &x[0], &groups, 16));
     assert_eq!(on_servers(Near, &inputs, op).unwrap(), expected);
-    assert!(matches!(on_twin(&inputs, op), Err(Error::Overflow { .. })));
+    assert_matches!(on_twin(&inputs, op), Err(Error::Overflow { .. }));
 }
 
 #[test]
@@ -417,6 +417,6 @@ fn misuse_is_a_typed_error() {
     let inputs = [boxes(&[[0.0; 4]; 3]), list(&[1; 3]), (vec![8, 8, 1], vec![0; 64])];
     for (op, cause) in misuses {
         let result = on_twin(&inputs, op);
-        assert!(matches!(&result, Err(Error::Invalid(message)) if message.contains(cause)), "{cause}: {result:?}");
+        assert_matches!(&result, Err(Error::Invalid(message)) if message.contains(cause), "{cause}");
     }
 }

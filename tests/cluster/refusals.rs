@@ -14,6 +14,7 @@ use malod_core::{
 };
 use rand_chacha::{ChaCha20Rng, rand_core::SeedableRng};
 use std::{
+    assert_matches,
     io::{Read, Write},
     net::TcpStream,
     time::Duration,
@@ -110,7 +111,7 @@ fn inconsistent_headers_and_shares_abort() {
     let channels = [0, 1, 2, 3].map(|server| {
         let mut channel = ask(&cluster, "owner", server, &Request::Push { model: tiny::NAME }).0;
         channel.send(&push).unwrap();
-        assert!(matches!(channel.receive(MAX_REPLY), Ok(Reply::Accepted)));
+        assert_matches!(channel.receive(MAX_REPLY), Ok(Reply::Accepted));
         channel
     });
     assert_has(tiny::push(&cluster.client("owner"), 2).unwrap_err(), "is being pushed or removed");
@@ -152,7 +153,7 @@ fn garbage_huge_lengths_and_idle_connections_cost_little() {
     for mut socket in idle {
         socket.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
         let closed = socket.read_to_end(&mut Vec::new()).map_err(|error| error.kind());
-        assert!(matches!(closed, Ok(_) | Err(std::io::ErrorKind::ConnectionReset)), "{closed:?}");
+        assert_matches!(closed, Ok(_) | Err(std::io::ErrorKind::ConnectionReset));
     }
 }
 

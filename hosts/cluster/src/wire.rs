@@ -1,7 +1,7 @@
 //! What travels inside TLS.
 //!
 //! A frame is one byte of [`VERSION`], a 32-bit little-endian length, and that many bytes: a
-//! [postcard](https://postcard.jamesmunns.com/wire-format) message, or a parcel of shares. The reader always knows a
+//! [postcard](https://postcard.rs/wire/1.1/) message, or a parcel of shares. The reader always knows a
 //! limit for the length. The caller sends one [`Request`]; each variant says what follows.
 //! Add variants at the end, so that the others keep their numbers.
 
@@ -295,7 +295,7 @@ pub fn header(len: u32) -> [u8; 5] {
 
 /// `message` as a frame.
 pub fn frame(message: &impl Serialize) -> Vec<u8> {
-    let body = postcard::to_allocvec(message).expect("messages are plain data");
+    let body = postcard::to_vec(message).expect("messages are plain data");
     [&header(body.len() as u32)[..], &body].concat()
 }
 

@@ -55,7 +55,7 @@ impl Call {
     pub fn accepted(&mut self, message: Option<&(impl serde::Serialize + Sync)>) -> Result<(), Failure> {
         let accepted = self.each(|channel| {
             message.map(|message| channel.send(message)).transpose()?;
-            matches!(reply(channel)?, Reply::Accepted).then_some(()).ok_or_else(out_of_turn)
+            matches!(reply(channel)?, Reply::Accepted).ok_or_else(out_of_turn)
         });
         accepted.all().map(drop)
     }

@@ -119,7 +119,7 @@ fn admit<'a>(node: &'a Node, key: PublicKey, header: &Header) -> Result<(Place<'
         return Err(Answer::Busy);
     }
     let is_viewer = |member: &Member| member.role != Role::Camera && member.key.digest() == order.viewer;
-    node.roster.read().members.iter().any(is_viewer).then_some(()).ok_or(Answer::NoViewer)?;
+    node.roster.read().members.iter().any(is_viewer).ok_or(Answer::NoViewer)?;
     let listing = serving(node, order.model.as_str())?;
     let frame = [height as usize, width as usize];
     let job = |manifest: &Manifest| {
