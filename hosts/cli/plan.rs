@@ -25,8 +25,8 @@ use std::{
 
 /// Masking, hashing, encrypting and moving one byte of traffic takes about as long as this many multiply-adds.
 const WORK_PER_BYTE: f64 = 36.0;
-/// What a trial takes beyond the servers' data: the program, its links, and what the allocator keeps.
-const TRIAL_OVERHEAD: u64 = 400_000_000;
+/// What a trial's job takes beyond the servers' data: the program, its links, and what the allocator keeps.
+const JOB_OVERHEAD: u64 = 220_000_000;
 
 #[derive(Args)]
 pub struct PlanArgs {
@@ -144,7 +144,7 @@ pub fn run(args: &PlanArgs) -> Result<ExitCode> {
         total: machines.figures(estimate.total(), estimate.peak_memory()),
         model_memory: estimate.model_memory,
         loading_memory: estimate.loading_memory,
-        trial_memory: TRIAL_OVERHEAD + sharing.max(4 * estimate.peak_memory()),
+        trial_memory: sharing.max(4 * estimate.peak_memory() + JOB_OVERHEAD),
         stages: estimate.stages.iter().map(stage).collect(),
     };
 
